@@ -1,0 +1,2 @@
+description: The starter, YolactEdge with flow, ResNet-50, COCO
+weights: bundled://yolactedge.safetensors

@@ -1,0 +1,93 @@
+"""The result of segmenting one image."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from instseg_ros.core.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class MaskCrop:
+    """A rectangle of the image that holds all of one mask, at one bit a pixel."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    bits: NDArray[np.uint8]  # row by row with no padding, most significant bit first
+
+    def __post_init__(self) -> None:
+        if len(self.bits) != (self.width * self.height + 7) // 8:
+            raise InputError(f"{len(self.bits)} bytes do not hold a {self.width}x{self.height} mask")
+
+    @classmethod
+    def pack(cls, x: int, y: int, pixels: NDArray[np.bool_]) -> MaskCrop:
+        return cls(x, y, pixels.shape[1], pixels.shape[0], np.packbits(pixels))
+
+    @property
+    def window(self) -> tuple[slice, slice]:
+        """The index of this crop in the full image."""
+        return slice(self.y, self.y + self.height), slice(self.x, self.x + self.width)
+
+    def pixels(self) -> NDArray[np.bool_]:
+        flat = np.unpackbits(self.bits, count=self.width * self.height)
+        return flat.view(np.bool_).reshape(self.height, self.width)
+
+
+@dataclass(frozen=True, eq=False)
+class Instances:
+    """Objects in one image, best score first, in that image's pixels."""
+
+    boxes: NDArray[np.float32]  # [N, 4]: x1, y1, x2, y2
+    scores: NDArray[np.float32]
+    labels: NDArray[np.int64]  # from 0
+    names: list[str]
+    crops: Sequence[MaskCrop]
+    image_size: tuple[int, int]  # height, width
+    keyframe: bool = True  # False when deep features were propagated from an earlier frame
+
+    def __post_init__(self) -> None:
+        if len({len(field) for field in (self.boxes, self.scores, self.labels, self.names, self.crops)}) > 1:
+            raise InputError("boxes, scores, labels, names and crops differ in length")
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, selection: Any) -> Instances:
+        """Select by index, slice, index list or boolean array."""
+        rows = np.atleast_1d(np.arange(len(self))[selection])
+        return replace(
+            self,
+            boxes=self.boxes[rows],
+            scores=self.scores[rows],
+            labels=self.labels[rows],
+            names=[self.names[row] for row in rows],
+            crops=[self.crops[row] for row in rows],
+        )
+
+    def masks(self) -> NDArray[np.bool_]:
+        """Full-size masks, [N, height, width]. Use `crops` where memory matters."""
+        masks = np.zeros((len(self), *self.image_size), np.bool_)
+        for mask, crop in zip(masks, self.crops, strict=True):
+            mask[crop.window] = crop.pixels()
+        return masks
+
+    def instance_image(self) -> NDArray[np.uint16]:
+        """Each pixel's instance index plus one; 0 is background. The better score owns an overlap."""
+        return self._paint(np.arange(len(self)) + 1)
+
+    def class_image(self) -> NDArray[np.uint16]:
+        """Each pixel's label plus one, with the same owners as `instance_image`."""
+        return self._paint(self.labels + 1)
+
+    def _paint(self, values: NDArray[Any]) -> NDArray[np.uint16]:
+        image = np.zeros(self.image_size, np.uint16)
+        for crop, value in zip(self.crops[::-1], values.astype(np.uint16)[::-1], strict=True):
+            np.copyto(image[crop.window], value, where=crop.pixels())
+        return image

@@ -1,0 +1,1 @@
+"""Model families, and the files that hold their weights."""

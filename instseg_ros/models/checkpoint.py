@@ -1,0 +1,97 @@
+"""The checkpoint format: one safetensors file whose metadata describes the model."""
+
+import hashlib
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from instseg_ros.core.config import StrictModel
+from instseg_ros.core.errors import ModelError, describe_invalid, first_line
+from instseg_ros.core.files import write_atomically
+from instseg_ros.nn.stage import Calibration
+
+FORMAT_VERSION = 1
+_METADATA_KEY = "instseg_ros"
+
+
+class BackboneSource(StrictModel):
+    """A frozen ResNet in torchvision's layout that the checkpoint refers to instead of holding."""
+
+    weights: str
+    prefix: str
+    digest: str  # of those tensors, so that a changed hub file is refused
+
+
+class Header(StrictModel):
+    format_version: int = FORMAT_VERSION
+    config: dict[str, Any]
+    calibration: Calibration = {}
+    backbone: BackboneSource | None = None
+
+
+class _Versioned(StrictModel, extra="ignore"):
+    format_version: int
+
+
+def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Header | None]:
+    """Read our format, bare safetensors or a torch state dict. Only ours has a header. No code is run."""
+    if path.suffix.lower() != ".safetensors":
+        return _read_state_dict(path), None
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(_METADATA_KEY)
+            # Copied out of the memory map, so that overwriting the file cannot change a running model.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError) as error:
+        raise ModelError(f"{path} is truncated, unreadable or not a safetensors file ({first_line(error)})") from error
+    if text is None:
+        return tensors, None
+    try:
+        if (version := _Versioned.model_validate_json(text).format_version) != FORMAT_VERSION:
+            raise ModelError(f"{path} has format version {version}; this instseg_ros reads {FORMAT_VERSION}")
+        return tensors, Header.model_validate_json(text)
+    except ValidationError as error:
+        raise ModelError(f"{path} has a damaged header: {describe_invalid(error)}") from error
+
+
+def _read_state_dict(path: Path) -> dict[str, Tensor]:
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise ModelError(f"{path} is not a checkpoint of tensors alone; loading more could run code") from error
+    except Exception as error:  # unpickling damaged bytes can raise nearly anything
+        raise ModelError(f"{path} is truncated or not a torch checkpoint ({first_line(error)})") from error
+    if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
+        raise ModelError(f"{path} is not a state dict: it must map layer names to tensors")
+    return {str(name).removeprefix("module."): tensor for name, tensor in state.items()}
+
+
+def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], header: Header) -> None:
+    check_checkpoint_name(path)
+    stored = {name: _narrowed(tensor.detach().cpu().contiguous()) for name, tensor in tensors.items()}
+    write_atomically(path, safetensors.torch.save(stored, {_METADATA_KEY: header.model_dump_json()}))
+
+
+def check_checkpoint_name(path: Path) -> None:
+    if path.suffix.lower() != ".safetensors":
+        raise ModelError(f"a checkpoint's name must end in .safetensors, and {path} does not")
+
+
+def _narrowed(tensor: Tensor) -> Tensor:
+    """Half the bytes, where that loses nothing."""
+    return tensor.half() if tensor.is_floating_point() and torch.equal(tensor.half().float(), tensor) else tensor
+
+
+def digest_tensors(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].cpu().contiguous().numpy().data)
+    return digest.hexdigest()

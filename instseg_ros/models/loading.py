@@ -1,0 +1,123 @@
+"""From a model's name or file to a network whose every layer has trained weights."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from instseg_ros.core.config import model_names, read_model_file
+from instseg_ros.core.errors import ModelError, describe_invalid
+from instseg_ros.models.base import Model
+from instseg_ros.models.checkpoint import BackboneSource, Header, digest_tensors, read_checkpoint, write_checkpoint
+from instseg_ros.models.hub import HUB, locate_weights
+from instseg_ros.models.registry import model_class
+from instseg_ros.nn.stage import Calibration
+
+# What the weights were trained to mean. A named layout cannot overrule a checkpoint on these.
+_OWNED_BY_CHECKPOINT = ("class_names", "category_ids", "flow")
+
+
+@dataclass
+class LoadedModel:
+    model: Model
+    calibration: Calibration = field(default_factory=dict)
+    backbone: BackboneSource | None = None
+
+    def save(self, path: Path, self_contained: bool = True) -> None:
+        """Write a checkpoint. Unless it is to be self-contained, a hub backbone stays a reference."""
+        backbone = None if self_contained else self.backbone
+        tensors = {
+            name: tensor
+            for name, tensor in self.model.state_dict().items()
+            if not (backbone and name.startswith("backbone."))
+        }
+        config = self.model.config.model_dump(mode="json")
+        write_checkpoint(path, tensors, Header(config=config, calibration=self.calibration, backbone=backbone))
+
+
+def load_model(model: str | Path = "yolactedge", weights: str | Path | None = None) -> LoadedModel:
+    if Path(model).suffix.lower() == ".safetensors":
+        if weights:
+            raise ModelError(f"{model} is a checkpoint with its own weights; leave `weights` empty")
+        model, weights, fields = str(model), str(model), {}
+    else:
+        fields = read_model_file(model)
+    fields.pop("description", None)
+    default_weights = fields.pop("weights", None)
+    if not (weights or default_weights):
+        raise ModelError(f"model {model} names no weights; give a file as `weights`")
+    path = locate_weights(_expand_hub_name(str(weights or default_weights)))
+    tensors, header = read_checkpoint(path)
+
+    if header is not None:
+        if str(model).lower() in model_names():
+            fields = {name: value for name, value in fields.items() if name not in _OWNED_BY_CHECKPOINT}
+        fields = header.config | fields
+        if header.backbone:
+            tensors |= read_backbone(header.backbone)
+    elif "class_names" in fields:
+        tensors = model_class(str(fields.get("family"))).adopt_published(tensors)
+    else:
+        raise ModelError(
+            f"{path} does not describe its model. Give its layout as `model`: a YAML file, or a name that "
+            "`instseg models` lists, such as yolact_base"
+        )
+    network = _build(fields, f"model {model}")
+    _fill(network, tensors, f"{path} does not fit model {model}")
+    return LoadedModel(network, header.calibration, header.backbone) if header else LoadedModel(network)
+
+
+def _expand_hub_name(reference: str) -> str:
+    """Accept OWNER/REPOSITORY for the hub files that our layouts name. Other text is never sent to the hub."""
+    if reference.count("/") == 1 and not Path(reference).exists():
+        known = (read_model_file(name)["weights"] for name in model_names())
+        return next((full for full in known if full.startswith(f"{HUB}{reference}/")), reference)
+    return reference
+
+
+def read_backbone(source: BackboneSource) -> dict[str, Tensor]:
+    path = locate_weights(source.weights)
+    tensors = {
+        "backbone." + re.sub(r"^layer(\d)", lambda n: f"layers.{int(n[1]) - 1}", name.removeprefix(source.prefix)): value
+        for name, value in read_checkpoint(path)[0].items()
+        if name.startswith(source.prefix)
+    }
+    if digest_tensors(tensors) != source.digest:
+        raise ModelError(f"{path} is not the backbone that this model was trained on; delete it to download it again")
+    return tensors
+
+
+def _build(fields: dict[str, Any], subject: str) -> Model:
+    family = model_class(str(fields.get("family")))
+    try:
+        config = family.config_class.model_validate(fields)
+    except ValidationError as error:
+        raise ModelError(f"{subject}: {describe_invalid(error)}") from error
+    with torch.device("meta"):  # no random weights exist, so none can be served
+        return family(config)
+
+
+def _fill(model: Model, tensors: dict[str, Tensor], subject: str) -> None:
+    def is_weight(name: str) -> bool:
+        return not name.endswith("num_batches_tracked")
+
+    expected = model.state_dict()
+    faults = {
+        "missing": [name for name in expected if name not in tensors and is_weight(name)],
+        "unexpected": [name for name in tensors if name not in expected and is_weight(name)],
+        "of another shape": [
+            f"{name} is {list(tensor.shape)}, not {list(expected[name].shape)}"
+            for name, tensor in tensors.items()
+            if name in expected and tensor.shape != expected[name].shape
+        ],
+        "not finite": [name for name, tensor in tensors.items() if not tensor.sum(dtype=torch.float32).isfinite()],
+    }
+    if found := [f"{len(names)} tensors {kind} (first: {names[0]})" for kind, names in faults.items() if names]:
+        raise ModelError(f"{subject} with its {len(model.config.class_names)} classes: {'; '.join(found)}")
+    state = {name: tensors[name].float() if is_weight(name) else torch.tensor(0) for name in expected}
+    model.load_state_dict(state, assign=True)
+    model.eval().requires_grad_(False)

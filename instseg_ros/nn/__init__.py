@@ -1,0 +1,1 @@
+"""Network parts. Attribute names follow the published checkpoints."""

@@ -1,0 +1,48 @@
+"""The unit that backends compile."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+StageCall = Callable[..., tuple[Tensor, ...]]
+
+# The lowest and highest value worth representing in INT8, by `input_key`.
+Calibration = dict[str, tuple[float, float]]
+
+
+class Stage(nn.Module):
+    """A stateless function of fixed-shape tensors, with no branch that depends on their values."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        function: StageCall,
+        inputs: tuple[str, ...],
+        outputs: tuple[str, ...],
+        keep_float: tuple[str, ...] = (),
+    ) -> None:
+        """`keep_float` holds the name prefixes of convolutions that INT8 would harm."""
+        super().__init__()
+        self.model = model
+        self.function = function
+        self.inputs = inputs
+        self.outputs = outputs
+        self.keep_float = keep_float
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self.function(*inputs)
+
+
+def fold_batch_norms(model: nn.Module) -> None:
+    """Merge each batch norm into the convolution that was registered just before it."""
+    for parent in list(model.modules()):
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm).requires_grad_(False))
+                setattr(parent, norm_name, nn.Identity())
+
+
+def input_key(layer: str, call: int) -> str:
+    """Name a convolution's input in a `Calibration`. A shared layer has one input for each call in a stage."""
+    return f"{layer}#{call}"

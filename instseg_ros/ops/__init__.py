@@ -1,0 +1,1 @@
+"""Tensor operations with no weights: boxes, suppression, masks and warping."""

@@ -1,0 +1,20 @@
+"""Non-maximum suppression."""
+
+import torch
+from torch import Tensor
+
+from instseg_ros.ops.boxes import pairwise_iou
+
+
+def fast_nms(
+    boxes: Tensor, scores: Tensor, iou_threshold: float, per_class: int, limit: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Drop each box that overlaps any better box of its class, even one that is itself dropped.
+
+    Takes [P, 4] boxes and [C, P] scores. Returns the scores, classes and box rows of the best `limit`, where
+    a score of 0 is padding. No shape depends on the values, so this can run inside a CUDA graph.
+    """
+    scores, rows = scores.topk(min(per_class, scores.shape[1]), dim=1)
+    suppressed = (pairwise_iou(boxes[rows]) > iou_threshold).triu(1).any(1)
+    best, order = scores.masked_fill(suppressed, 0).flatten().topk(min(limit, scores.numel()))
+    return best, torch.div(order, max(rows.shape[1], 1), rounding_mode="floor"), rows.flatten()[order]
