@@ -1,6 +1,7 @@
 """Where the package's own files are, and how it writes files."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,3 +37,9 @@ def atomic_path(target: Path) -> Iterator[Path]:
 def write_atomically(target: Path, content: bytes) -> None:
     with atomic_path(target) as partial:
         partial.write_bytes(content)
+
+
+def check_writable(folder: Path) -> None:
+    """Fail now rather than after long work."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()

@@ -21,7 +21,6 @@ from instseg_ros.ops.masks import combine_prototypes
 from instseg_ros.ops.nms import fast_nms
 
 _HEAD_OUTPUTS = ("prototypes", "offsets", "logits", "coefficients")
-_MEMORY = ("key_reduced", "key_outline", "key4", "key5")
 _FLOAT_LAYERS = ("propagator.embed", "propagator.flow_net.upflow3", "propagator.flow_net.pred2.conv", "propagator.flow_net.pred3.conv")
 
 _PUBLISHED_NAMES = {
@@ -85,9 +84,10 @@ class Yolact(Model):
     def stages(self) -> dict[str, Stage]:
         if not self.config.flow:
             return {"keyframe": Stage(self, self.keyframe, ("image",), _HEAD_OUTPUTS)}
+        memory = *self.propagator.described, "key4", "key5"
         return {
-            "keyframe": Stage(self, self.keyframe, ("image",), (*_HEAD_OUTPUTS, *_MEMORY)),
-            "propagate": Stage(self, self.propagate, ("image", *_MEMORY), (*_HEAD_OUTPUTS, "mismatch"), _FLOAT_LAYERS),
+            "keyframe": Stage(self, self.keyframe, ("image",), (*_HEAD_OUTPUTS, *memory)),
+            "propagate": Stage(self, self.propagate, ("image", *memory), (*_HEAD_OUTPUTS, "mismatch"), _FLOAT_LAYERS),
         }
 
     def keyframe(self, image: Tensor) -> tuple[Tensor, ...]:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from instseg_ros.nn.fpn import conv3x3, merge
-from instseg_ros.ops.warp import identity_grid, resize, warp
+from instseg_ros.ops.warp import cell_size, identity_grid, resize, warp
 
 _REDUCED = 64
 _FLOW_UNIT = 1 / 8  # of a grid that runs from -1 to 1
@@ -72,6 +72,8 @@ def halve(features: Tensor) -> Tensor:
 class Propagator(nn.Module):
     """YolactEdge's propagation as published."""
 
+    described = ("key_reduced", "key_outline")  # names for what `describe` returns
+
     def __init__(self, channels: int, hints: int = 0) -> None:
         super().__init__()
         self.reduce = _leaky_conv(channels, _REDUCED)
@@ -110,7 +112,7 @@ class MatchingPropagator(Propagator):
     """
 
     _SHARPNESS = 40.0
-    _REACH = 0.25  # spread of the prior on motion, in grid units
+    _REACH = 4.25  # spread of the prior on motion, in cells
 
     def __init__(self, channels: int) -> None:
         super().__init__(channels, hints=2)
@@ -122,11 +124,13 @@ class MatchingPropagator(Propagator):
         reduced, outline = self.describe(lateral3)
         with torch.autocast(lateral3.device.type, enabled=False):  # BF16 is too coarse for positions
             matched = self._match(*(self.embed(each.to(self.embed.weight.dtype)) for each in (outline, key_outline)))
+        # This net's flow is in cells, not grid units, so that it holds for any shape of input.
+        unit = 2 * cell_size(matched)
         hint = resize(matched, reduced.shape[2:])
         aligned = warp(key_reduced, hint, "border")
-        motion4, motion5 = self.flow_net(torch.cat((reduced, aligned, hint / _FLOW_UNIT), 1).to(reduced.dtype))
-        shift4 = matched + motion4.flow * _FLOW_UNIT
-        shift5 = halve(shift4) + motion5.flow * _FLOW_UNIT
+        motion4, motion5 = self.flow_net(torch.cat((reduced, aligned, hint / unit), 1).to(reduced.dtype))
+        shift4 = matched + motion4.flow * unit
+        shift5 = halve(shift4) + motion5.flow * unit
         warped4 = warp(key4, shift4, "border") * (1 + motion4.scale) + motion4.bias
         warped5 = warp(key5, shift5, "border") * (1 + motion5.scale) + motion5.bias
         merged4, merged5 = self.refine(lateral3, warped4.to(key4.dtype), warped5.to(key5.dtype))
@@ -137,11 +141,11 @@ class MatchingPropagator(Propagator):
         mean = current.mean((2, 3), keepdim=True)
         queries, keys = (F.normalize((each - mean).flatten(2), dim=1, eps=1e-3) for each in (current, key))
         grid = identity_grid(current)
-        positions = grid.flatten(2)
+        positions = (grid / (self._REACH * cell_size(current))).flatten(2)
         # The part of -|p - q|^2 / 2 that depends on q, so that no cells-by-cells constant is stored.
-        nearness = positions.mT @ positions - positions.square().sum(1, keepdim=True) / 2
-        weights = (queries.mT * self._SHARPNESS @ keys + nearness / self._REACH**2).softmax(2)
-        shift = (weights @ positions.mT).mT.unflatten(2, [int(side) for side in grid.shape[2:]]) - grid
+        nearness = positions.transpose(1, 2) @ positions - positions.square().sum(1, keepdim=True) / 2
+        weights = (queries.transpose(1, 2) * self._SHARPNESS @ keys + nearness).softmax(2)
+        shift = (weights @ grid.flatten(2).transpose(1, 2)).transpose(1, 2).reshape(-1, *map(int, grid.shape[1:])) - grid
         return F.avg_pool2d(shift, 3, 1, 1, count_include_pad=False)
 
 

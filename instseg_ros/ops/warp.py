@@ -17,6 +17,11 @@ def identity_grid(like: Tensor) -> Tensor:
     return torch.stack(torch.meshgrid(xs, ys, indexing="xy"))[None].to(like.dtype)
 
 
+def cell_size(like: Tensor) -> Tensor:
+    """[1, 2, 1, 1]: the step between neighbours in `identity_grid`."""
+    return torch.stack([like.new_full((1, 1, 1), 2 / (int(cells) - 1)) for cells in like.shape[:1:-1]], 1)
+
+
 def warp(features: Tensor, shift: Tensor, outside: str = "zeros") -> Tensor:
     """Read `features` at each cell plus its [N, 2, H, W] shift, given in the units of `identity_grid`."""
     grid = (identity_grid(shift) + shift).permute(0, 2, 3, 1)

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# An editable install copies these, so it is redone when they change.
+INSTALLED_FILES := pyproject.toml setup.py CMakeLists.txt package.xml \
+	$(wildcard requirements*.txt msg/* srv/* scripts/* launch/*.py config/*.*)
+
+export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
+
+.PHONY: setup demo test lint
+
+setup: .venv/installed
+
+.venv/installed: $(INSTALLED_FILES)
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable '.[demo,dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/python -m instseg_ros.ros.demo $(if $(INPUT),"$$INPUT")
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache

@@ -1,0 +1,4 @@
+# Parameters for yolactedge.launch.py. docs/ros.md lists them all.
+/**:
+  ros__parameters:
+    model: yolactedge

@@ -1,0 +1,1 @@
+"""The `instseg` command: argument parsing and printing."""

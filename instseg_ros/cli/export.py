@@ -1,0 +1,60 @@
+"""`instseg export`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tqdm import tqdm
+
+from instseg_ros.backends.openvino_backend import OpenVinoBackend
+from instseg_ros.backends.tensorrt_backend import export_for_tensorrt
+from instseg_ros.core.errors import BackendError, InputError
+from instseg_ros.core.files import cache_folder, write_atomically
+from instseg_ros.core.settings import BackendChoice, ModelChoice, add_options
+from instseg_ros.io.frames import sample_images
+from instseg_ros.models.checkpoint import check_checkpoint_name
+from instseg_ros.models.loading import LoadedModel, load_model
+from instseg_ros.pipeline.calibration import CALIBRATION_IMAGES, calibrate
+from instseg_ros.pipeline.compilation import NOT_CALIBRATED, Compiler
+
+_EXPORTERS = {
+    "tensorrt": export_for_tensorrt,
+    "openvino": lambda build, precision: OpenVinoBackend(precision).export(build),
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "With neither --output nor --onnx, builds and checks this machine's engines, and caches them."
+    add_options(parser, ModelChoice, BackendChoice)
+    parser.add_argument("--calibrate", type=Path, nargs="+", metavar="PATH", help="Images or video to set INT8 ranges from.")
+    parser.add_argument("--output", type=Path, help="Write one .safetensors checkpoint that needs no network.")
+    parser.add_argument("--onnx", type=Path, metavar="DIR", help="Write each stage's graph for --backend and --precision.")
+
+
+def run(arguments: Namespace) -> None:
+    backend, precision = arguments.backend.lower(), arguments.precision.lower()
+    if arguments.calibrate and not (arguments.output or arguments.onnx):
+        raise InputError("--calibrate needs --output, because the calibration is stored in the checkpoint")
+    if arguments.onnx and (backend not in _EXPORTERS or precision not in ("int8", "fp16", "fp32")):
+        raise InputError("--onnx needs --backend tensorrt or openvino, and --precision int8, fp16 or fp32")
+    if arguments.output:
+        check_checkpoint_name(arguments.output)
+    loaded = load_model(arguments.model, arguments.weights)
+    if arguments.calibrate:
+        images = sample_images(arguments.calibrate, CALIBRATION_IMAGES)
+        loaded.calibration = calibrate(loaded.model, tqdm(images, "calibrating", unit="image", disable=None))
+    if arguments.output:
+        loaded.save(arguments.output)
+        print(f"wrote {arguments.output}")
+    if arguments.onnx:
+        _write_graphs(loaded, backend, precision, arguments.onnx)
+    if not (arguments.output or arguments.onnx):
+        print(f"{Compiler(loaded).choose(backend, precision)[1]}\nengines are in {cache_folder()}")
+
+
+def _write_graphs(loaded: LoadedModel, backend: str, precision: str, folder: Path) -> None:
+    if precision == "int8" and not loaded.calibration:
+        raise BackendError(NOT_CALIBRATED)
+    for name, build in Compiler(loaded).builds().items():
+        path = folder / f"{name}.{precision}.onnx"
+        write_atomically(path, _EXPORTERS[backend](build, precision))
+        print(f"wrote {path}")

@@ -1,0 +1,22 @@
+"""`instseg models`."""
+
+from argparse import ArgumentParser, Namespace
+
+from instseg_ros.core.config import model_names, read_model_file
+
+_SOURCES = {"bundled": "bundled", "hf": "downloads itself"}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Use one with --model NAME, or model:=NAME."
+
+
+def run(arguments: Namespace) -> None:
+    rows = [("NAME", "DESCRIPTION", "WEIGHTS")]
+    for name in sorted(model_names(), key=lambda name: "_" in name):
+        fields = read_model_file(name)
+        source = _SOURCES.get(fields["weights"].split("://")[0], f"get from {fields['weights']}")
+        rows.append((name, fields["description"], source))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, description, source in rows:
+        print(f"{name:{widths[0]}}  {description:{widths[1]}}  {source}")

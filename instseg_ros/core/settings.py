@@ -1,0 +1,91 @@
+"""User settings, declared once for the Python API, the command line and ROS parameters."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field, ValidationError, field_validator
+
+from instseg_ros.core.config import StrictModel
+from instseg_ros.core.errors import InputError, describe_invalid
+
+DEFAULT_KEYFRAME_INTERVAL = 5
+MAX_KEYFRAME_INTERVAL = 100
+
+Settings = TypeVar("Settings", bound=StrictModel)
+
+
+class ModelChoice(StrictModel):
+    model: str = Field("yolactedge", description="A model's name, a YAML file or a .safetensors checkpoint.")
+    weights: str = Field("", description="A weights file or hub name. Empty takes the model's own.")
+
+
+class BackendChoice(StrictModel):
+    backend: str = Field("auto", description="auto, tensorrt, openvino or torch.")
+    precision: str = Field("auto", description="auto, int8, fp16, bf16 or fp32.")
+
+
+class Streaming(StrictModel):
+    keyframe_interval: int = Field(
+        DEFAULT_KEYFRAME_INTERVAL,
+        ge=1,
+        le=MAX_KEYFRAME_INTERVAL,
+        description="At least every this many frames runs in full. 1 turns propagation off.",
+    )
+
+
+class Selection(StrictModel):
+    score_threshold: float = Field(0.3, ge=0, le=1, description="Instances must score above this.")
+    max_detections: int = Field(100, ge=1, le=1000, description="The most instances in one result.")
+    classes: tuple[str, ...] = Field((), description="Class names to keep, comma-separated. Empty keeps all.")
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _split(cls, classes: object) -> object:
+        names = classes.split(",") if isinstance(classes, str) else classes or ()
+        if isinstance(names, list | tuple | set):
+            return tuple(str(name).strip() for name in names if str(name).strip())
+        return names
+
+    def min_scores(self, class_names: Sequence[str]) -> list[float]:
+        """The score that each class must beat. No score beats 1."""
+        if unknown := [name for name in self.classes if not find_class(name, class_names)]:
+            raise InputError(f"the model has no class {unknown[0]!r}; it has: {', '.join(class_names)}")
+        wanted = {label for name in self.classes for label in find_class(name, class_names)}
+        return [self.score_threshold if label in wanted or not wanted else 1.0 for label in range(len(class_names))]
+
+
+class NodeSettings(Streaming, Selection, BackendChoice, ModelChoice):
+    reliability: Literal["auto", "reliable", "best_effort"] = Field(
+        "auto", description="Of the image subscription: auto (the camera's), reliable or best_effort."
+    )
+
+
+def find_class(name: str, class_names: Sequence[str]) -> list[int]:
+    """The label of that exact name or, failing that, those that differ from it in letter case alone."""
+    if name in class_names:
+        return [class_names.index(name)]
+    return [label for label, known in enumerate(class_names) if known.casefold() == name.casefold()]
+
+
+def validate(kind: type[Settings], values: dict[str, Any]) -> Settings:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise InputError(describe_invalid(error)) from error
+
+
+def add_options(parser: ArgumentParser, *kinds: type[StrictModel]) -> None:
+    for name, field in (item for kind in kinds for item in kind.model_fields.items()):
+        default = field.default or ""
+        parser.add_argument(
+            f"--{name.replace('_', '-')}",
+            type=type(default),
+            default=default,
+            help=f"{field.description} Default: {default}" if default else field.description,
+        )
+
+
+def read_options(arguments: Namespace, *kinds: type[StrictModel]) -> dict[str, Any]:
+    chosen = (validate(kind, {name: getattr(arguments, name) for name in kind.model_fields}) for kind in kinds)
+    return {name: value for settings in chosen for name, value in settings}

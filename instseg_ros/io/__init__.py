@@ -1,0 +1,1 @@
+"""Images, video, COCO files and drawing. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""From a frame to instances: the public segmenter and its streams."""

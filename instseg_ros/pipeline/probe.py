@@ -1,0 +1,69 @@
+"""Running every stage once on a photo, to learn its shapes and to compare an engine with torch."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from instseg_ros.backends.base import Backend
+from instseg_ros.core.errors import BackendError
+from instseg_ros.core.files import ASSETS
+from instseg_ros.core.images import Image
+from instseg_ros.io.frames import read_image
+from instseg_ros.models.base import Model
+from instseg_ros.nn.stage import StageCall
+
+PROBE_PHOTO = ASSETS / "probe.jpg"
+# The largest error in any output, relative to that output's own variation. Garbage scores 1 or more.
+TOLERANCES = {"fp32": 0.02, "fp16": 0.1, "bf16": 0.2, "int8": 0.4}
+_SAMPLED_ROWS = 512
+
+
+class Trace(NamedTuple):
+    inputs: dict[str, tuple[Tensor, ...]]  # by stage
+    samples: dict[str, Tensor]  # a part of each output, by "stage/output"
+
+
+def trace_stages(
+    model: Model, stages: Mapping[str, StageCall], backend: Backend, size: tuple[int, int], bgr: Image | None = None
+) -> Trace:
+    """Run an image as a keyframe and then, if the model can propagate, a shifted copy of it."""
+    trace = Trace({}, {})
+    definitions = model.stages()
+
+    def record(name: str, *inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs = stages[name](*inputs)
+        trace.inputs[name] = inputs
+        for output, tensor in zip(definitions[name].outputs, outputs, strict=True):
+            rows = tensor.reshape(-1, tensor.shape[-1])
+            trace.samples[f"{name}/{output}"] = rows[:: len(rows) // _SAMPLED_ROWS | 1].to("cpu", torch.float32, copy=True).contiguous()
+        return outputs
+
+    bgr = read_image(PROBE_PHOTO) if bgr is None else bgr
+    height, width = bgr.shape[:2]
+    shift = np.array([[1, 0, 0.03 * width], [0, 1, 0.02 * height]])
+    moved = cv2.warpAffine(bgr, shift, (width, height), borderMode=cv2.BORDER_REFLECT)
+    recorders = {name: partial(record, name) for name in stages}
+    nothing_passes = torch.ones(len(model.config.class_names), device=backend.device)
+    with torch.no_grad():
+        if memory := model.step(recorders, backend.upload(bgr, size), (), nothing_passes, 1).memory:
+            model.step(recorders, backend.upload(moved, size), memory, nothing_passes, 1)
+    return trace
+
+
+def check_agreement(samples: Mapping[str, Tensor], reference: Mapping[str, Tensor], precision: str) -> float:
+    """Return the worst relative error, or raise if it is more than `precision` explains."""
+    worst = 0.0
+    for name, expected in reference.items():
+        error = float((samples[name] - expected).norm() / ((expected - expected.mean(0)).norm() + 1e-6))
+        if not error <= TOLERANCES[precision]:
+            raise BackendError(
+                f"it failed the start-up check: {name} differs from torch fp32 by {error:.0%} on the probe photo, "
+                f"where {TOLERANCES[precision]:.0%} is allowed"
+            )
+        worst = max(worst, error)
+    return worst

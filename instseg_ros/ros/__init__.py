@@ -1,0 +1,1 @@
+"""Nodes and message conversions: the only code that imports ROS."""

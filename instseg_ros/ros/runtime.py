@@ -1,0 +1,73 @@
+"""Starting and stopping a node's process."""
+
+import logging
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+
+from instseg_ros.core.errors import InstsegError
+from instseg_ros.core.process import tune_process
+
+
+class Finished(Exception):
+    """Raised in a callback to end the process with success."""
+
+
+class _RosLogHandler(logging.Handler):
+    def __init__(self, node: Node) -> None:
+        super().__init__()
+        self._logger = node.get_logger()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # rclpy allows one severity for each line of source.
+        if record.levelno >= logging.ERROR:
+            self._logger.error(self.format(record))
+        elif record.levelno >= logging.WARNING:
+            self._logger.warning(self.format(record))
+        else:
+            self._logger.info(self.format(record))
+
+
+def run_node(name: str, start: Callable[[Node, ExitStack], object]) -> int:
+    """Spin a node that `start` fills, until SIGINT or SIGTERM. `start` must add a timer, so that signals are seen."""
+
+    def interrupt(*_: object) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):  # launch can send a second one
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    tune_process()
+    # rclpy's own handlers would shut the context down under a thread that is still publishing.
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+    log = logging.getLogger("instseg_ros")
+    log.setLevel(logging.INFO)
+    with ExitStack() as ros:
+        try:
+            rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+            ros.callback(rclpy.try_shutdown)
+            node = Node(name)
+            ros.callback(node.destroy_node)
+            log.addHandler(_RosLogHandler(node))
+            executor = SingleThreadedExecutor()
+            executor.add_node(node)
+            with ExitStack() as resources:
+                _spin(executor, lambda: start(node, resources))
+        except (InstsegError, OSError) as error:
+            log.error("%s", error)
+            return 1
+        except KeyboardInterrupt:
+            pass
+    return 0
+
+
+def _spin(executor: SingleThreadedExecutor, start: Callable[[], object]) -> None:
+    """Return on a normal end, so that open files are completed rather than discarded."""
+    with suppress(KeyboardInterrupt, Finished):
+        start()
+        executor.spin()

@@ -1,0 +1,21 @@
+# One object, in the pixels of its source image.
+
+uint32 id          # its value in ~/instance_image, from 1; it does not last between frames
+uint32 class_id    # from 0; its value in ~/class_image is one more
+string class_name
+float32 score      # 0 to 1
+
+# The detected box.
+float32 x_min
+float32 y_min
+float32 x_max
+float32 y_max
+
+# A rectangle that holds the whole mask. It can be empty, and can reach a little past the box.
+uint16 mask_x
+uint16 mask_y
+uint16 mask_width
+uint16 mask_height
+
+# That rectangle row by row with no padding, one bit a pixel, most significant bit first.
+uint8[] mask

@@ -1,0 +1,101 @@
+"""The authors' checkpoint layouts, under seeded weights, against their own code's outputs."""
+
+import runpy
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from instseg_ros.backends.torch_backend import TorchBackend
+from instseg_ros.core.config import model_names
+from instseg_ros.io.frames import read_image
+from instseg_ros.models.loading import load_model
+from instseg_ros.models.yolact import priors_for
+from instseg_ros.pipeline.compilation import Compiled
+from instseg_ros.pipeline.runner import Runner
+from instseg_ros.core.settings import Selection
+
+LAYOUTS = [name for name in model_names() if name.startswith("yolact_")]
+
+
+def test_every_golden_but_yolact_plus_has_a_layout(shared):
+    goldens = {path.stem for path in (shared / "parity/golden").glob("yolact_*.npz") if "plus" not in path.stem}
+    assert goldens == set(LAYOUTS)
+
+
+def watch(model):
+    """Collect intermediate tensors under the goldens' names."""
+    seen = {}
+
+    def keep(module, **pickers):
+        module.register_forward_hook(lambda _, given, made: seen.update({k: f(given, made) for k, f in pickers.items()}))
+
+    for level, lateral, smooth in zip((5, 4, 3), model.fpn.lat_layers, model.fpn.pred_layers, strict=True):
+        keep(smooth, **{f"merged{level}": lambda given, _: given[0], f"P{level}": lambda _, made: made})
+        if level == 3:
+            keep(lateral, lateral3=lambda _, made: made)
+    for level, layer in zip((6, 7), model.fpn.downsample_layers, strict=True):
+        keep(layer, **{f"P{level}": lambda _, made: made})
+    for index, layer in enumerate(model.backbone.layers):
+        keep(layer, **{f"backbone{index}": lambda _, made: made})
+    keep(model.proto_net, proto=lambda _, made: made.permute(0, 2, 3, 1))
+    keep(
+        model.prediction_layers[0],
+        loc=lambda _, made: made[0],
+        conf=lambda _, made: made[1].softmax(2),
+        coeff=lambda _, made: made[2].tanh(),
+    )
+    if model.config.flow:
+        for level, head in ((4, model.propagator.flow_net.pred2), (5, model.propagator.flow_net.pred3)):
+            keep(head, **{f"{part}{level}": lambda _, made, part=part: getattr(made, part) for part in ("flow", "scale", "bias")})
+    return seen
+
+
+def assert_stages_match(seen, golden, prefix, oracle):
+    assert {"proto", "loc", "conf", "coeff", "P3", "P7"} <= seen.keys()
+    for name, tensor in seen.items():
+        if f"stage/{prefix}{name}" in golden:
+            expected = golden[f"stage/{prefix}{name}"]
+            assert list(tensor.shape) == golden[f"shape/{prefix}{name}"].tolist(), name
+            assert np.abs(oracle.sample(tensor) - expected).max() <= 1e-4 * np.abs(expected).max(), name
+    seen.clear()
+
+
+def assert_detections_match(result, golden, prefix, oracle):
+    labels, scores, boxes, packed = (golden[f"{prefix}det/{key}"] for key in ("classes", "scores", "boxes", "masks"))
+    assert len(result) == len(labels)
+    masks = result.masks()
+    for label, score, box, mask in zip(labels, scores, boxes, oracle.unpack_masks(packed, masks.shape[2]), strict=True):
+        distance = np.abs(result.boxes.astype(int) - box).max(1)
+        twins = np.flatnonzero((result.labels == label) & (distance <= 1) & (np.abs(result.scores - score) <= 5e-4))
+        assert len(twins), f"nothing matches class {label} at {box}"
+        assert min((masks[twin] != mask).sum() for twin in twins) <= max(10, 0.005 * mask.sum())
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_published_checkpoint_matches_its_golden(name, shared, tmp_path):
+    parity = shared / "parity"
+    oracle = SimpleNamespace(**runpy.run_path(str(parity / "seeded_weights.py")))
+    golden = np.load(parity / f"golden/{name}.npz")
+    weights = tmp_path / "published.pth"
+    torch.save(oracle.seeded_checkpoint(oracle.load_manifest(parity / f"manifests/{name}.json")), weights)
+    model = load_model(name, weights).model
+    weights.unlink()
+    size = (model.config.input_size,) * 2
+    runner = Runner(Compiled(model, TorchBackend("fp32", "cpu"), model.stages(), size, 0))
+    everything = Selection(score_threshold=0)
+    seen = watch(model)
+
+    first = runner.run(read_image(parity / "images/frame0.png"), everything, remember=True)
+    seen["priors"] = priors_for(model.config, *size, torch.device("cpu"))
+    assert_stages_match(seen, golden, "", oracle)
+    assert_detections_match(first.instances, golden, "", oracle)
+
+    assert bool(first.memory) == ("next/det/scores" in golden)
+    if first.memory:
+        second = runner.run(read_image(parity / "images/frame1.png"), everything, first.memory)
+        assert not second.instances.keyframe
+        assert "backbone2" not in seen
+        assert_stages_match(seen, golden, "next/", oracle)
+        assert_detections_match(second.instances, golden, "next/", oracle)

@@ -1,0 +1,1 @@
+"""Fitting and training, installed as `instseg_trainer`."""
