@@ -63,11 +63,18 @@ def _pairs(teacher: Yolact, snippets: Snippets, seed: int) -> Iterator[tuple[lis
     while True:
         images = torch.from_numpy(np.stack(snippets.draw())).flip(3).to(like)
         with torch.no_grad():
-            kept.append(tuple(torch.cat(level) for level in zip(*map(teacher.full_trunk, images.split(1)), strict=True)))
+            kept.append(
+                tuple(torch.cat(level) for level in zip(*map(teacher.full_trunk, images.split(1)), strict=True))
+            )
         for _ in range(_STEPS_PER_SNIPPET):
             picks = [(kept[random.integers(len(kept))], random.permutation(SNIPPET_LENGTH)) for _ in range(_BATCH)]
             key, current = (
-                [torch.cat([snippet[level][order[role], None] for snippet, order in picks]).contiguous(memory_format=torch.channels_last) for level in range(3)]
+                [
+                    torch.cat([snippet[level][order[role], None] for snippet, order in picks]).contiguous(
+                        memory_format=torch.channels_last
+                    )
+                    for level in range(3)
+                ]
                 for role in range(2)
             )
             yield key, current

@@ -24,7 +24,9 @@ def flow_losses(model: Yolact, propagated: Features, full: Features) -> dict[str
         size = model.config.input_size
         priors = priors_for(model.config, size, size, weights.device)[-weights.shape[1] :]
         top_weights, top = weights.topk(min(_MASKS, weights.shape[1]))
-        boxes = torch.stack([decode_boxes(each[rows], priors[rows]) for each, rows in zip(true_offsets, top, strict=True)])
+        boxes = torch.stack(
+            [decode_boxes(each[rows], priors[rows]) for each, rows in zip(true_offsets, top, strict=True)]
+        )
 
     divergence = F.kl_div(logits.log_softmax(2), probabilities, reduction="none").sum(2)
     # Only the best prior of an object is published, and averaging over neighbours would lower its score.
@@ -38,7 +40,8 @@ def flow_losses(model: Yolact, propagated: Features, full: Features) -> dict[str
         boxes,
     )
     return {
-        "features": _relative_error(propagated.merged4, full.merged4) + _relative_error(propagated.merged5, full.merged5),
+        "features": _relative_error(propagated.merged4, full.merged4)
+        + _relative_error(propagated.merged5, full.merged5),
         "classes": 0.1 * (divergence / total).sum(1).mean(),
         "peaks": 2 * peaks.mean(),
         "boxes": (box_error * weights / total).sum(1).mean(),
@@ -62,8 +65,12 @@ def _mask_error(model: Yolact, propagated: tuple[Tensor, Tensor], full: tuple[Te
     origins = (points * cells - window / 2).clamp(0, cells - window).long()
 
     def mask_logits(merged3: Tensor, coefficients: Tensor) -> Tensor:
-        crops = [each[:, y : y + window, x : x + window] for each, (x, y) in zip(merged3, origins.tolist(), strict=True)]
-        prototypes = model.proto_net(model.fpn.smooth(3, torch.stack(crops).contiguous(memory_format=torch.channels_last)))
+        crops = [
+            each[:, y : y + window, x : x + window] for each, (x, y) in zip(merged3, origins.tolist(), strict=True)
+        ]
+        prototypes = model.proto_net(
+            model.fpn.smooth(3, torch.stack(crops).contiguous(memory_format=torch.channels_last))
+        )
         return torch.einsum("bnk,bkhw->bnhw", coefficients.tanh(), prototypes.float())
 
     with torch.no_grad():

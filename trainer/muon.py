@@ -25,7 +25,9 @@ class Muon(torch.optim.Optimizer):
                 momentum.lerp_(weight.grad, 1 - _MOMENTUM)
                 direction = _orthogonalise(weight.grad.lerp(momentum, _MOMENTUM).flatten(1).to(self._dtype))
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(direction.view_as(weight), alpha=group["lr"] * _ADAM_UPDATE_SIZE * max(direction.shape) ** 0.5)
+                weight.sub_(
+                    direction.view_as(weight), alpha=group["lr"] * _ADAM_UPDATE_SIZE * max(direction.shape) ** 0.5
+                )
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from instseg_ros.core.images import Image
 from instseg_ros.nn.stage import Calibration, Stage, StageCall
 from instseg_ros.ops.warp import resize
 
@@ -27,7 +27,8 @@ class Backend(ABC):
     """Constructing one raises BackendError if this machine cannot run it."""
 
     name: ClassVar[str]
-    precisions: ClassVar[tuple[str, ...]]
+    precisions: ClassVar[tuple[str, ...]]  # fastest first
+    takes_crops: ClassVar[bool] = False  # see `Stage`
 
     def __init__(self, precision: str, device: str = "cpu", dtype: torch.dtype = torch.float32) -> None:
         self.precision = precision
@@ -42,7 +43,12 @@ class Backend(ABC):
     def compile(self, build: Build) -> StageCall:
         """The returned call may reuse its output buffers, so its results last only until its next call."""
 
-    def upload(self, bgr: Image, size: tuple[int, int]) -> Tensor:
-        """Stretch a frame to the stages' [1, height, width, 3] RGB input."""
-        frame = torch.asarray(bgr, device=self.device, copy=True)[None].permute(0, 3, 1, 2)
-        return resize(frame.float(), size).permute(0, 2, 3, 1).flip(3).to(self.dtype).contiguous()
+    def running(self) -> AbstractContextManager[None]:
+        """Wraps the work on each frame."""
+        return nullcontext()
+
+    def prepare(self, bgr: Tensor, size: tuple[int, int]) -> Tensor:
+        """Stretch a uint8 frame on this device to the stages' [1, height, width, 3] RGB input."""
+        return (
+            resize(bgr[None].permute(0, 3, 1, 2).float(), size).permute(0, 2, 3, 1).flip(3).to(self.dtype).contiguous()
+        )

@@ -4,6 +4,8 @@ import io
 import logging
 import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 import cv2
@@ -14,7 +16,6 @@ from torch import Tensor
 from instseg_ros.backends.base import Backend, Build
 from instseg_ros.backends.cache import cached
 from instseg_ros.core.errors import BackendError
-from instseg_ros.core.images import Image
 from instseg_ros.nn.stage import StageCall
 
 _log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ def import_openvino() -> ModuleType:
 class OpenVinoBackend(Backend):
     name = "openvino"
     precisions = ("int8", "bf16", "fp16", "fp32")
+    takes_crops = True
 
     def __init__(self, precision: str) -> None:
         super().__init__(precision)
@@ -41,9 +43,11 @@ class OpenVinoBackend(Backend):
         abilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         if precision.upper() not in abilities:
             raise BackendError(f"this CPU has no {precision} instructions")
+        # Beside INT8, the few remaining float layers are quicker in BF16.
+        bf16 = precision == "bf16" or (precision == "int8" and "BF16" in abilities)
         self._options = {
             "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": {"bf16": "bf16", "fp16": "f16"}.get(precision, "f32"),
+            "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f16" if precision == "fp16" else "f32",
             # A robot runs other processes, which pinned threads could not step around.
             "ENABLE_CPU_PINNING": False,
         }
@@ -60,7 +64,10 @@ class OpenVinoBackend(Backend):
         def build_engine() -> bytes:
             _log.info("building an OpenVINO %s engine; later starts take it from the cache", self.precision)
             blob = io.BytesIO()
-            self._core.compile_model(self._core.read_model(self.export(build)), "CPU", self._options).export_model(blob)
+            graph = self._core.read_model(self.export(build))
+            if build.stage.takes_crops:
+                graph.reshape([-1, -1, -1, graph.input().shape[3]])
+            self._core.compile_model(graph, "CPU", self._options).export_model(blob)
             return blob.getvalue()
 
         blob = cached(f"openvino-{self.precision}", (build.key, self._machine, _weight_limit()), build_engine)
@@ -72,9 +79,19 @@ class OpenVinoBackend(Backend):
 
         return call
 
-    def upload(self, bgr: Image, size: tuple[int, int]) -> Tensor:
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Keep the glue on one thread. Idle OpenMP threads spin, and made the engine half again as slow."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+    def prepare(self, bgr: Tensor, size: tuple[int, int]) -> Tensor:
         # Resizing bytes reads only the pixels that it needs, so a large frame costs little more.
-        rgb = cv2.cvtColor(cv2.resize(bgr, size[::-1]), cv2.COLOR_BGR2RGB)
+        rgb = cv2.cvtColor(cv2.resize(bgr.numpy(), size[::-1]), cv2.COLOR_BGR2RGB)
         return torch.from_numpy(rgb[None].astype(np.float32))
 
 

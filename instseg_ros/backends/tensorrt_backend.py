@@ -33,7 +33,9 @@ def export_for_tensorrt(build: Build, precision: str) -> bytes:
     from instseg_ros.backends.onnx_export import export_onnx
     from instseg_ros.backends.quantise import Int8Scheme
 
-    return export_onnx(build, half=precision != "fp32", int8=Int8Scheme(unsigned=False) if precision == "int8" else None)
+    return export_onnx(
+        build, half=precision != "fp32", int8=Int8Scheme(unsigned=False) if precision == "int8" else None
+    )
 
 
 class EngineBuilder:

@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    print(f"instseg_ros {__version__}, Python {platform.python_version()}, torch {torch.__version__}, {platform.machine()}")
+    print(f"instseg_ros {__version__}, Python {platform.python_version()}, torch {torch.__version__}")
     optional: dict[str, Callable[[], str]] = {
         "GPU": _gpu,
         "TensorRT": lambda: "{0.__name__} {0.__version__}".format(import_tensorrt()),
@@ -55,7 +55,9 @@ def _gpu() -> str:
         return "{}, compute capability {}.{}".format(torch.cuda.get_device_name(), *torch.cuda.get_device_capability())
     if torch.version.cuda is None:
         raise BackendError("this build of torch has no CUDA support")
-    raise BackendError(f"torch (CUDA {torch.version.cuda}) sees none; if there is one, check nvidia-smi and the driver's version")
+    raise BackendError(
+        f"torch (CUDA {torch.version.cuda}) sees none; if there is one, check nvidia-smi and the driver's version"
+    )
 
 
 def _ros() -> str:
@@ -64,7 +66,9 @@ def _ros() -> str:
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     if done.returncode:
         raise InstsegError(f"the nodes cannot start: {done.stderr.strip().rpartition(chr(10))[2]}")
-    return "rclpy and our messages load" + ("" if shutil.which("ros2") else "; no `ros2` command, so run `instseg-node`")
+    return "rclpy and our messages load" + (
+        "" if shutil.which("ros2") else "; no `ros2` command, so run `instseg-node`"
+    )
 
 
 def _cache() -> str:

@@ -25,9 +25,13 @@ _EXPORTERS = {
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "With neither --output nor --onnx, builds and checks this machine's engines, and caches them."
     add_options(parser, ModelChoice, BackendChoice)
-    parser.add_argument("--calibrate", type=Path, nargs="+", metavar="PATH", help="Images or video to set INT8 ranges from.")
+    parser.add_argument(
+        "--calibrate", type=Path, nargs="+", metavar="PATH", help="Images or video to set INT8 ranges from."
+    )
     parser.add_argument("--output", type=Path, help="Write one .safetensors checkpoint that needs no network.")
-    parser.add_argument("--onnx", type=Path, metavar="DIR", help="Write each stage's graph for --backend and --precision.")
+    parser.add_argument(
+        "--onnx", type=Path, metavar="DIR", help="Write each stage's graph for --backend and --precision."
+    )
 
 
 def run(arguments: Namespace) -> None:
@@ -48,13 +52,17 @@ def run(arguments: Namespace) -> None:
     if arguments.onnx:
         _write_graphs(loaded, backend, precision, arguments.onnx)
     if not (arguments.output or arguments.onnx):
-        print(f"{Compiler(loaded).choose(backend, precision)[1]}\nengines are in {cache_folder()}")
+        compiler = Compiler(loaded)
+        compiled, reason = compiler.choose(backend, precision)
+        compiler.compile(compiled.backend, compiler.shape(compiled.backend.precision, portrait=True))
+        print(f"{reason}\nengines are in {cache_folder()}")
 
 
 def _write_graphs(loaded: LoadedModel, backend: str, precision: str, folder: Path) -> None:
     if precision == "int8" and not loaded.calibration:
         raise BackendError(NOT_CALIBRATED)
-    for name, build in Compiler(loaded).builds().items():
+    compiler = Compiler(loaded)
+    for name, build in compiler.builds(compiler.shape(precision)).items():
         path = folder / f"{name}.{precision}.onnx"
         write_atomically(path, _EXPORTERS[backend](build, precision))
         print(f"wrote {path}")

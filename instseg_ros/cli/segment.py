@@ -58,7 +58,9 @@ def run(arguments: Namespace) -> None:
             # An earlier run's overlays are not input, even when they lie inside the input folder.
             earlier = (output / "overlays").resolve()
             files = [file for file in files if not file.resolve().is_relative_to(earlier)]
-            unreadable = _segment_images(segmenter, files, source if source.is_dir() else source.parent, overlays, record)
+            unreadable = _segment_images(
+                segmenter, files, source if source.is_dir() else source.parent, overlays, record
+            )
         if not frames:
             raise InputError("no image could be read")
 

@@ -25,6 +25,8 @@ class ModelConfig(StrictModel):
     class_names: tuple[ClassName, ...] = Field(min_length=1, max_length=4096)
     category_ids: tuple[int, ...] | None = None  # for COCO results; labels plus one if absent
     input_size: int = Field(550, ge=64, le=2048)
+    # Below fp32, the input is this long on the image's shorter side, and `input_size` on the longer.
+    short_side: int | None = Field(None, ge=64, le=2048)
     pixel_mean: tuple[float, float, float] = (123.68, 116.78, 103.94)  # RGB
     pixel_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (58.40, 57.12, 57.38)
 

@@ -13,10 +13,10 @@ from pycocotools.cocoeval import COCOeval
 from tqdm import tqdm
 
 from instseg_ros.core.errors import InputError
+from instseg_ros.core.settings import find_class
 from instseg_ros.io.coco import CocoDataset, CocoImage, read_dataset, result_records
 from instseg_ros.io.frames import read_image
 from instseg_ros.pipeline.segmenter import Segmenter
-from instseg_ros.core.settings import find_class
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +32,9 @@ def evaluate_coco(segmenter: Segmenter, annotations: Path, images: Path) -> dict
     for image, path in zip(tqdm(dataset.images, "evaluating", unit="image", disable=None), paths, strict=True):
         bgr = read_image(path)
         if bgr.shape[:2] != (image.height, image.width):
-            raise InputError(f"{path} is {bgr.shape[1]}x{bgr.shape[0]}, but is annotated as {image.width}x{image.height}")
+            raise InputError(
+                f"{path} is {bgr.shape[1]}x{bgr.shape[0]}, but is annotated as {image.width}x{image.height}"
+            )
         results += result_records(segmenter(bgr), str(image.id), category_ids)
     return {"images": len(paths), **_score(truth, results, "segm", "mask"), **_score(truth, results, "bbox", "box")}
 
@@ -67,7 +69,7 @@ def _ground_truth(dataset: CocoDataset, source: Path) -> COCO:
     annotations = []
     for number, annotation in enumerate(dataset.annotations, 1):
         # Renumbered, because pycocotools takes id 0 for "no match".
-        record = annotation.model_dump() | {"id": number, "image_id": str(annotation.image_id)}
+        record = annotation.model_dump(mode="json") | {"id": number, "image_id": str(annotation.image_id)}
         if record["image_id"] not in images or annotation.category_id not in categories:
             raise InputError(f"annotation {number} of {source} names an image or category that is not listed")
         try:

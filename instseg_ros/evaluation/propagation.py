@@ -13,12 +13,12 @@ from tqdm import tqdm
 
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.instances import Instances
+from instseg_ros.core.settings import MAX_KEYFRAME_INTERVAL
 from instseg_ros.io.frames import IMAGE_SUFFIXES, find_files, read_image
 from instseg_ros.models.loading import LoadedModel
 from instseg_ros.nn.flow import Features
 from instseg_ros.nn.fpn import merge
 from instseg_ros.pipeline.segmenter import Segmenter
-from instseg_ros.core.settings import MAX_KEYFRAME_INTERVAL
 
 _VOID = 255
 

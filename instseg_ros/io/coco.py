@@ -61,7 +61,9 @@ def encode_rle(crop: MaskCrop, image_size: tuple[int, int]) -> dict[str, Any]:
     return {"size": [height, width], "counts": packed["counts"].decode()}
 
 
-def result_records(instances: Instances, image_id: int | str, category_ids: Mapping[int, int]) -> Iterator[dict[str, Any]]:
+def result_records(
+    instances: Instances, image_id: int | str, category_ids: Mapping[int, int]
+) -> Iterator[dict[str, Any]]:
     """One COCO result for each instance whose label is in `category_ids`."""
     for row, label in enumerate(instances.labels.tolist()):
         if label in category_ids:

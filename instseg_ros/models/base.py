@@ -9,19 +9,28 @@ from torch import Tensor, nn
 from instseg_ros.core.config import ModelConfig
 from instseg_ros.nn.stage import Stage, StageCall
 
-Memory = tuple[Tensor, ...]
+Tensors = tuple[Tensor, ...]
+Stages = Mapping[str, StageCall]
+
+
+class Query(NamedTuple):
+    size: tuple[int, int]  # of the network's input
+    min_scores: Tensor  # what each class must beat
+    limit: int  # the most instances
+    fixed: bool = False  # for a CUDA graph: no shape or branch may depend on a tensor's values
+    lazy_stages: Stages | None = None  # given if `step` was lazy
 
 
 class Prediction(NamedTuple):
-    """One frame's result on the backend's device, best first. Rows that score 0 are padding."""
+    """One image's result on the backend's device, best first. Rows that score 0 are padding."""
 
     scores: Tensor  # [N]
     labels: Tensor  # [N]
     boxes: Tensor  # [N, 4], as shares of the image's width and height
     masks: Tensor  # [N, h, w] probabilities over the whole image, at any resolution
     checksum: Tensor  # not finite if the network's output was not
-    warp_error: Tensor  # 0 on a keyframe; about 1 when the keyframe has nothing in common with this frame
-    memory: Memory  # what later frames need of this one; empty unless it is a keyframe
+    # How badly the warp explains the whole frame, and the instances: 0 on a keyframe, about 1 after a cut.
+    warp_errors: Tensor  # [2]
 
 
 class Model(nn.Module, ABC):
@@ -35,7 +44,7 @@ class Model(nn.Module, ABC):
 
     @property
     def warp_limit(self) -> float | None:
-        """The `warp_error` past which a new keyframe is due, or None if the model cannot propagate."""
+        """The instances' warp error past which a new keyframe is due, or None if the model cannot propagate."""
         return None
 
     @abstractmethod
@@ -43,14 +52,16 @@ class Model(nn.Module, ABC):
         """The parts that backends compile."""
 
     @abstractmethod
-    def step(
-        self, stages: Mapping[str, StageCall], image: Tensor, memory: Memory, min_scores: Tensor, limit: int
-    ) -> Prediction:
-        """Find at most `limit` instances that beat their class's entry in `min_scores`.
+    def step(self, stages: Stages, images: Tensor, memory: Tensors, lazy: bool) -> tuple[Tensors, Tensors]:
+        """Run a batch of [H, W, 3] RGB images from 0 to 255, in full or else from a keyframe's `memory`.
 
-        `image` is [1, H, W, 3], RGB from 0 to 255, at the network's size. On CUDA this is captured as a
-        graph, so there it must not read values back to the host.
+        Return the outputs to decode and, for a keyframe, its memory. All have the batch first. If `lazy`,
+        stages that take crops may be left for `decode` to run where they are needed.
         """
+
+    @abstractmethod
+    def decode(self, outputs: Tensors, query: Query) -> Prediction:
+        """Find the instances in one image's outputs."""
 
     @classmethod
     def adopt_published(cls, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -9,7 +9,7 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from torch import Tensor
 
 from instseg_ros.core.config import StrictModel
@@ -32,7 +32,7 @@ class BackboneSource(StrictModel):
 class Header(StrictModel):
     format_version: int = FORMAT_VERSION
     config: dict[str, Any]
-    calibration: Calibration = {}
+    calibration: Calibration = Field(default_factory=dict)
     backbone: BackboneSource | None = None
 
 

@@ -82,7 +82,8 @@ def _expand_hub_name(reference: str) -> str:
 def read_backbone(source: BackboneSource) -> dict[str, Tensor]:
     path = locate_weights(source.weights)
     tensors = {
-        "backbone." + re.sub(r"^layer(\d)", lambda n: f"layers.{int(n[1]) - 1}", name.removeprefix(source.prefix)): value
+        "backbone."
+        + re.sub(r"^layer(\d)", lambda n: f"layers.{int(n[1]) - 1}", name.removeprefix(source.prefix)): value
         for name, value in read_checkpoint(path)[0].items()
         if name.startswith(source.prefix)
     }

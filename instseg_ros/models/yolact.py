@@ -1,7 +1,6 @@
 """YOLACT (Bolya et al., 2019) and YolactEdge (Liu et al., 2021)."""
 
 import re
-from collections.abc import Mapping
 from functools import cache
 from typing import Literal
 
@@ -10,18 +9,25 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from instseg_ros.core.config import ModelConfig, StrictModel
-from instseg_ros.models.base import Memory, Model, Prediction
+from instseg_ros.models.base import Model, Prediction, Query, Stages, Tensors
 from instseg_ros.nn.backbones import BACKBONES, BackboneName
 from instseg_ros.nn.flow import Features, MatchingPropagator, Propagator
 from instseg_ros.nn.fpn import FeaturePyramid, merge
-from instseg_ros.nn.stage import Stage, StageCall
-from instseg_ros.nn.yolact_heads import PredictionHead, protonet
+from instseg_ros.nn.stage import Stage
+from instseg_ros.nn.yolact_heads import PROTONET_REACH, PredictionHead, protonet
 from instseg_ros.ops.boxes import decode_boxes, grid_priors
 from instseg_ros.ops.masks import combine_prototypes
 from instseg_ros.ops.nms import fast_nms
+from instseg_ros.ops.regions import apply_in_regions, covering_regions
+from instseg_ros.ops.warp import resize
 
-_HEAD_OUTPUTS = ("prototypes", "offsets", "logits", "coefficients")
-_FLOAT_LAYERS = ("propagator.embed", "propagator.flow_net.upflow3", "propagator.flow_net.pred2.conv", "propagator.flow_net.pred3.conv")
+_HEAD_OUTPUTS = ("p3", "offsets", "logits", "coefficients")
+_FLOAT_LAYERS = (
+    "propagator.embed",
+    "propagator.flow_net.upflow3",
+    "propagator.flow_net.pred2.conv",
+    "propagator.flow_net.pred3.conv",
+)
 
 _PUBLISHED_NAMES = {
     r"fpn_phase_[12]\.": "fpn.",
@@ -82,22 +88,27 @@ class Yolact(Model):
         return self.config.flow.warp_limit if self.config.flow else None
 
     def stages(self) -> dict[str, Stage]:
-        if not self.config.flow:
-            return {"keyframe": Stage(self, self.keyframe, ("image",), _HEAD_OUTPUTS)}
-        memory = *self.propagator.described, "key4", "key5"
-        return {
+        memory = (*self.propagator.described, "key4", "key5") if self.config.flow else ()
+        stages = {
             "keyframe": Stage(self, self.keyframe, ("image",), (*_HEAD_OUTPUTS, *memory)),
-            "propagate": Stage(self, self.propagate, ("image", *memory), (*_HEAD_OUTPUTS, "mismatch"), _FLOAT_LAYERS),
+            "prototypes": Stage(self, self.prototypes, ("p3",), ("prototypes",), takes_crops=True),
         }
+        if memory:
+            outputs = *_HEAD_OUTPUTS, "mismatch"
+            stages["propagate"] = Stage(self, self.propagate, ("image", *memory), outputs, _FLOAT_LAYERS)
+        return stages
 
-    def keyframe(self, image: Tensor) -> tuple[Tensor, ...]:
+    def keyframe(self, image: Tensor) -> Tensors:
         lateral3, merged4, merged5 = self.full_trunk(image)
-        outputs = self.heads(Features(merge(lateral3, merged4), merged4, merged5))
+        outputs = self._heads(Features(merge(lateral3, merged4), merged4, merged5))
         return (*outputs, *self.propagator.describe(lateral3), merged4, merged5) if self.config.flow else outputs
 
-    def propagate(self, image: Tensor, *memory: Tensor) -> tuple[Tensor, ...]:
+    def propagate(self, image: Tensor, *memory: Tensor) -> Tensors:
         features, mismatch = self.propagator(self.fpn.lateral(3, self._c3(image)), *memory)
-        return *self.heads(features), mismatch
+        return *self._heads(features), mismatch
+
+    def prototypes(self, p3: Tensor) -> Tensors:
+        return (self.proto_net(p3.permute(0, 3, 1, 2)).permute(0, 2, 3, 1),)
 
     def full_trunk(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """C3's lateral, and the merged features of levels 4 and 5."""
@@ -110,48 +121,61 @@ class Yolact(Model):
         mean, std = _normalisation(self.config, image.device, image.dtype)
         return self.backbone.shallow((image.permute(0, 3, 1, 2) - mean) / std)
 
-    def heads(self, features: Features) -> tuple[Tensor, ...]:
+    def _heads(self, features: Features) -> Tensors:
         p3 = self.fpn.smooth(3, features.merged3)
         levels = [p3, *self.fpn.coarse_levels(features.merged4, features.merged5)]
-        return self.proto_net(p3).permute(0, 2, 3, 1), *self.prediction_layers[0](levels)
+        return p3.permute(0, 2, 3, 1), *self.prediction_layers[0](levels)
 
-    def step(
-        self, stages: Mapping[str, StageCall], image: Tensor, memory: Memory, min_scores: Tensor, limit: int
-    ) -> Prediction:
-        outputs = stages["propagate"](image, *memory) if memory else stages["keyframe"](image)
-        prototypes, offsets, logits, coefficients = (output[0].float() for output in outputs[:4])
-        checksum = sum((output.sum() for output in (offsets, logits, coefficients)), prototypes.sum())
-        priors = priors_for(self.config, *image.shape[1:3], image.device)
-        scores, labels, boxes, rows = self.detect(offsets, logits, priors, min_scores, limit, prune=image.is_cpu)
+    def step(self, stages: Stages, images: Tensor, memory: Tensors, lazy: bool) -> tuple[Tensors, Tensors]:
+        p3, *rest = stages["propagate"](images, *memory) if memory else stages["keyframe"](images)
+        outputs = p3 if lazy else stages["prototypes"](p3)[0], *rest
+        return (outputs, ()) if memory else (outputs[: len(_HEAD_OUTPUTS)], outputs[len(_HEAD_OUTPUTS) :])
+
+    def decode(self, outputs: Tensors, query: Query) -> Prediction:
+        source, offsets, logits, coefficients, *mismatch = (output.float() for output in outputs)
+        priors = priors_for(self.config, *query.size, logits.device)
+        # A class's probability is at most the sigmoid of its lead over the background.
+        lead = logits[:, 1:].amax(1) - logits[:, 0]
+        scores, labels, boxes, rows = self._detect(offsets, logits, lead, priors, query)
+        prototypes = self._prototypes_under(boxes, source, query.lazy_stages) if query.lazy_stages else source
         masks = combine_prototypes(prototypes, coefficients[rows].tanh(), boxes, self.config.crop_padding)
-        if memory:
-            return Prediction(scores, labels, boxes, masks, checksum, outputs[4].float().mean(), ())
-        return Prediction(scores, labels, boxes, masks, checksum, checksum.new_zeros(()), outputs[4:])
+        checksum = lead.sum() + offsets.sum() + masks.sum()
+        errors = _warp_errors(mismatch[0], masks, scores) if mismatch else checksum.new_zeros(2)
+        return Prediction(scores, labels, boxes, masks, checksum, errors)
 
-    def detect(
-        self, offsets: Tensor, logits: Tensor, priors: Tensor, min_scores: Tensor, limit: int, prune: bool
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Scores, labels, boxes and prior rows.
+    def _prototypes_under(self, boxes: Tensor, p3: Tensor, stages: Stages) -> Tensor:
+        """The protonet is a third of the network, and masks read it only inside their boxes."""
+        rows, columns, _ = p3.shape
+        prototypes = p3.new_zeros(2 * rows, 2 * columns, self.config.prototypes)
+        regions = covering_regions(boxes, rows, columns, PROTONET_REACH + (self.config.crop_padding + 1) / 2)
+        apply_in_regions(lambda crop: stages["prototypes"](crop)[0], p3, regions, PROTONET_REACH, prototypes)
+        return prototypes
 
-        Pruning skips priors and classes that cannot give a result. It changes no result, but makes shapes
-        depend on the image, which a CUDA graph cannot hold.
-        """
+    def _detect(self, offsets: Tensor, logits: Tensor, lead: Tensor, priors: Tensor, query: Query) -> Tensors:
+        """Scores, labels, boxes and prior rows. Pruning skips only priors and classes that cannot give a result."""
+        min_scores, prune = query.min_scores, not query.fixed
         rows, classes = (torch.arange(count, device=logits.device) for count in (len(logits), len(min_scores)))
         if prune:
-            # A class's probability is at most the sigmoid of its lead over the background.
-            lead = logits[:, 1:].amax(1) - logits[:, 0]
             rows = rows[lead.sigmoid() >= min_scores.min().clamp(min=self.config.candidate_score)]
             offsets, logits, priors = offsets[rows], logits[rows], priors[rows]
         scores = logits.softmax(1)[:, 1:]
         scores = scores * ((scores > min_scores) & (scores.amax(1, keepdim=True) > self.config.candidate_score))
+        per_class = self.config.nms_per_class
         if prune:
-            classes = classes[scores.any(0)]
-            scores = scores[:, classes]
+            counts = scores.count_nonzero(0)
+            classes, scores, per_class = classes[counts > 0], scores[:, counts > 0], min(per_class, int(counts.max()))
         boxes = decode_boxes(offsets, priors)
-        best, labels, kept = fast_nms(boxes, scores.T, self.config.nms_iou, self.config.nms_per_class, limit)
+        best, labels, kept = fast_nms(boxes, scores.T, self.config.nms_iou, per_class, query.limit)
         if prune:
             best, labels, kept = (column[best > 0] for column in (best, labels, kept))
         return best, classes[labels], boxes[kept], rows[kept]
+
+
+def _warp_errors(mismatch: Tensor, masks: Tensor, scores: Tensor) -> Tensor:
+    """Over the frame, and under the masks. Only the second foretells lost accuracy, since backgrounds churn."""
+    overall, pixels = mismatch.mean(), masks.flatten(1)
+    each = pixels @ resize(mismatch[None], masks.shape[1:]).flatten() / (pixels.sum(1) + 1e-3)
+    return torch.stack((overall, ((each * scores).sum() + 0.01 * overall) / (scores.sum() + 0.01)))
 
 
 @cache
@@ -166,9 +190,11 @@ def priors_for(config: YolactConfig, height: int, width: int, device: torch.devi
 
 
 @cache
-def _normalisation(config: YolactConfig, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, ...]:
+def _normalisation(config: YolactConfig, device: torch.device, dtype: torch.dtype) -> Tensors:
     """Cached, because a CUDA graph cannot copy constants from the host."""
-    return tuple(torch.tensor(rgb, dtype=dtype, device=device).view(1, 3, 1, 1) for rgb in (config.pixel_mean, config.pixel_std))
+    return tuple(
+        torch.tensor(rgb, dtype=dtype, device=device).view(1, 3, 1, 1) for rgb in (config.pixel_mean, config.pixel_std)
+    )
 
 
 MODEL = Yolact

@@ -108,7 +108,9 @@ class InvertedResidual(nn.Module):
         super().__init__()
         hidden = inputs * expansion
         expand = [_relu6_unit(inputs, hidden, 1)] if expansion > 1 else []
-        self.conv = nn.Sequential(*expand, _relu6_unit(hidden, hidden, 3, stride, hidden), *_conv_norm(hidden, outputs, 1))
+        self.conv = nn.Sequential(
+            *expand, _relu6_unit(hidden, hidden, 3, stride, hidden), *_conv_norm(hidden, outputs, 1)
+        )
         self.has_skip = stride == 1 and inputs == outputs
 
     def forward(self, features: Tensor) -> Tensor:

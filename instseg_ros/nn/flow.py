@@ -145,7 +145,9 @@ class MatchingPropagator(Propagator):
         # The part of -|p - q|^2 / 2 that depends on q, so that no cells-by-cells constant is stored.
         nearness = positions.transpose(1, 2) @ positions - positions.square().sum(1, keepdim=True) / 2
         weights = (queries.transpose(1, 2) * self._SHARPNESS @ keys + nearness).softmax(2)
-        shift = (weights @ grid.flatten(2).transpose(1, 2)).transpose(1, 2).reshape(-1, *map(int, grid.shape[1:])) - grid
+        shift = (weights @ grid.flatten(2).transpose(1, 2)).transpose(1, 2).reshape(
+            -1, *map(int, grid.shape[1:])
+        ) - grid
         return F.avg_pool2d(shift, 3, 1, 1, count_include_pad=False)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 StageCall = Callable[..., tuple[Tensor, ...]]
 
-# The lowest and highest value worth representing in INT8, by `input_key`.
+# The lowest and highest value worth representing in INT8, by `input_key` and `output_key`.
 Calibration = dict[str, tuple[float, float]]
 
 
@@ -21,14 +21,19 @@ class Stage(nn.Module):
         inputs: tuple[str, ...],
         outputs: tuple[str, ...],
         keep_float: tuple[str, ...] = (),
+        takes_crops: bool = False,
     ) -> None:
-        """`keep_float` holds the name prefixes of convolutions that INT8 would harm."""
+        """`keep_float` holds the name prefixes of convolutions that INT8 would harm.
+
+        A stage that `takes_crops` has one [N, H, W, C] input, and works at any size on backends that allow it.
+        """
         super().__init__()
         self.model = model
         self.function = function
         self.inputs = inputs
         self.outputs = outputs
         self.keep_float = keep_float
+        self.takes_crops = takes_crops
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return self.function(*inputs)
@@ -46,3 +51,7 @@ def fold_batch_norms(model: nn.Module) -> None:
 def input_key(layer: str, call: int) -> str:
     """Name a convolution's input in a `Calibration`. A shared layer has one input for each call in a stage."""
     return f"{layer}#{call}"
+
+
+def output_key(layer: str, call: int) -> str:
+    return f"{input_key(layer, call)}/out"

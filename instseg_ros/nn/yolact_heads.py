@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from instseg_ros.nn.fpn import conv3x3
 
+PROTONET_REACH = 4  # how many input cells away a prototype value can depend on
+
 
 def protonet(channels: int, prototypes: int) -> nn.Sequential:
     def unit() -> tuple[nn.Module, nn.Module]:

@@ -30,8 +30,11 @@ def upsample_masks(soft_masks: NDArray[np.float32], image_size: tuple[int, int])
     vertical = _Interpolation.between(height, image_size[0]).near(above.any(2))
     horizontal = _Interpolation.between(width, image_size[1]).near(above.any(1))
     return [
-        MaskCrop.pack(x, y, down @ (mask[rows, columns] @ across.T) > 0.5)
-        for mask, (y, rows, down), (x, columns, across) in zip(soft_masks, vertical, horizontal, strict=True)
+        # torch multiplies, because NumPy's BLAS threads would go on spinning and slow the next frame.
+        MaskCrop.pack(x, y, (down @ (mask[rows, columns] @ across.T)).numpy() > 0.5)
+        for mask, (y, rows, down), (x, columns, across) in zip(
+            torch.from_numpy(soft_masks), vertical, horizontal, strict=True
+        )
     ]
 
 
@@ -40,14 +43,14 @@ class _Interpolation:
 
     def __init__(self, cells: int, pixels: int) -> None:
         self.positions = np.clip((np.arange(pixels) + 0.5) * cells / pixels - 0.5, 0, cells - 1)
-        self.weights = np.maximum(1 - np.abs(self.positions[:, None] - np.arange(cells)), 0).astype(np.float32)
+        self.weights = torch.from_numpy(np.maximum(1 - np.abs(self.positions[:, None] - np.arange(cells)), 0)).float()
 
     @staticmethod
     @lru_cache(maxsize=16)
     def between(cells: int, pixels: int) -> "_Interpolation":
         return _Interpolation(cells, pixels)
 
-    def near(self, occupied: NDArray[np.bool_]) -> list[tuple[int, slice, NDArray[np.float32]]]:
+    def near(self, occupied: NDArray[np.bool_]) -> list[tuple[int, slice, Tensor]]:
         """For each row of flags: the first pixel that its cells reach, the cells needed, and their weights."""
         before = occupied.argmax(1) - 1
         after = occupied.shape[1] - occupied[:, ::-1].argmax(1)

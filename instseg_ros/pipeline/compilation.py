@@ -3,14 +3,14 @@
 import hashlib
 import inspect
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import cast
 
 import safetensors.torch
 import torch
-from torch import Tensor
 
 import instseg_ros
 from instseg_ros.backends.base import Backend, Build
@@ -18,12 +18,12 @@ from instseg_ros.backends.cache import cached
 from instseg_ros.backends.openvino_backend import OpenVinoBackend
 from instseg_ros.backends.tensorrt_backend import TensorRtBackend
 from instseg_ros.backends.torch_backend import TorchBackend
-from instseg_ros.core.errors import BackendError, InputError, first_line
+from instseg_ros.core.errors import BackendError, InputError
 from instseg_ros.models.base import Model
 from instseg_ros.models.checkpoint import digest_tensors
 from instseg_ros.models.loading import LoadedModel
-from instseg_ros.nn.stage import StageCall
-from instseg_ros.pipeline.probe import PROBE_PHOTO, Trace, check_agreement, trace_stages
+from instseg_ros.nn.stage import Stage, StageCall
+from instseg_ros.pipeline.probe import PROBE_PHOTO, Shape, Trace, check_agreement, trace_stages
 
 _log = logging.getLogger(__name__)
 
@@ -36,34 +36,41 @@ class Compiled:
     model: Model
     backend: Backend
     stages: dict[str, StageCall]
-    size: tuple[int, int]
+    shape: Shape
     probe_error: float
 
 
 class Compiler:
-    """Compiles one model at one input size."""
+    """Compiles one model, for any backend and shape."""
 
-    def __init__(self, loaded: LoadedModel, size: tuple[int, int] | None = None) -> None:
+    def __init__(self, loaded: LoadedModel) -> None:
         self._model, self._calibration = loaded.model, loaded.calibration
-        self._size = size or (loaded.model.config.input_size,) * 2
 
-    def builds(self, model: Model | None = None) -> dict[str, Build]:
-        return {
-            name: Build(stage, self._calibration, f"{self._key}/{name}", lambda name=name: self._reference.inputs[name])  # type: ignore[misc]
-            for name, stage in (model or self._model).stages().items()
-        }
+    def shape(self, precision: str, portrait: bool = False, batch: int = 1) -> Shape:
+        """fp32 is the reference, and always takes the square that the model was trained on."""
+        config = self._model.config
+        long, short = (
+            config.input_size,
+            config.short_side if config.short_side and precision != "fp32" else config.input_size,
+        )
+        return Shape(long, short, batch) if portrait else Shape(short, long, batch)
 
-    def compile(self, backend: Backend) -> Compiled:
+    def builds(self, shape: Shape) -> dict[str, Build]:
+        return self._builds(self._model, shape, self._reference(shape))
+
+    def compile(self, backend: Backend, shape: Shape) -> Compiled:
         if backend.precision == "int8" and not self._calibration:
             raise BackendError(NOT_CALIBRATED)
-        model = cast(Model, backend.adapt(self._model))
+        reference = self._reference(shape)
         try:
-            stages = {name: backend.compile(build) for name, build in self.builds(model).items()}
-            samples = trace_stages(model, stages, backend, self._size).samples
+            model = cast(Model, backend.adapt(self._model))
+            stages = {name: backend.compile(build) for name, build in self._builds(model, shape, reference).items()}
+            samples = trace_stages(model, stages, backend, shape).samples
         except RuntimeError as error:
             raise BackendError(f"it failed to start: {' '.join(str(error).split())[:400]}") from error
-        error_size = check_agreement(samples, self._reference_samples, backend.precision)
-        return Compiled(model, backend, stages, self._size, error_size)
+        expected = cached("probe", (self._key, shape), lambda: safetensors.torch.save(reference().samples))
+        error_size = check_agreement(samples, safetensors.torch.load(expected), backend.precision)
+        return Compiled(model, backend, stages, shape, error_size)
 
     def choose(self, backend: str, precision: str) -> tuple[Compiled, str]:
         """The fastest allowed choice that works, and a sentence on why. Only `auto` allows more than one."""
@@ -75,7 +82,7 @@ class Compiler:
         for kind, candidate in _candidates(backend, precision):
             label = f"{kind.name} {candidate}"
             try:
-                compiled = self.compile(kind(candidate))
+                compiled = self.compile(kind(candidate), self.shape(candidate))
             except BackendError as error:
                 refusals.setdefault(str(error), []).append(label)
                 continue
@@ -83,21 +90,25 @@ class Compiler:
             return compiled, f"{reason}. Passed over {refused()}" if refusals else reason
         raise BackendError(f"cannot use {refused()}")
 
-    @cached_property
-    def _reference(self) -> Trace:
-        return trace_stages(self._model, self._model.stages(), TorchBackend("fp32", "cpu"), self._size)
+    def _reference(self, shape: Shape) -> Callable[[], Trace]:
+        """torch fp32 on the probe photo, run only if the cache lacks something."""
+        return cache(lambda: trace_stages(self._model, self._model.stages(), TorchBackend("fp32", "cpu"), shape))
 
-    @cached_property
-    def _reference_samples(self) -> dict[str, Tensor]:
-        return safetensors.torch.load(cached("probe", self._key, lambda: safetensors.torch.save(self._reference.samples)))
+    def _builds(self, model: Model, shape: Shape, reference: Callable[[], Trace]) -> dict[str, Build]:
+        def build(name: str, stage: Stage) -> Build:
+            return Build(stage, self._calibration, f"{self._key}/{shape}/{name}", lambda: reference().inputs[name])
+
+        return {name: build(name, stage) for name, stage in model.stages().items()}
 
     @cached_property
     def _key(self) -> str:
         """Covers the code that defines the graphs, so that a warm start need not export them to compare."""
         package = Path(instseg_ros.__file__).parent
-        sources = [file for layer in ("ops", "nn", "models", "backends") for file in sorted((package / layer).glob("*.py"))]
+        sources = [
+            file for layer in ("ops", "nn", "models", "backends") for file in sorted((package / layer).glob("*.py"))
+        ]
         sources += [Path(inspect.getfile(part)) for part in (type(self._model), trace_stages)]
-        settings = self._model.config.model_dump_json(), self._calibration, self._size
+        settings = self._model.config.model_dump_json(), self._calibration
         digest = hashlib.sha256(repr((digest_tensors(self._model.state_dict()), settings)).encode())
         for file in (*sources, PROBE_PHOTO):
             digest.update(file.read_bytes())
@@ -106,7 +117,9 @@ class Compiler:
 
 def _candidates(backend: str, precision: str) -> list[tuple[type[Backend], str]]:
     if backend == "auto":
-        kinds = [BACKENDS[name] for name in (("tensorrt", "torch", "openvino") if torch.cuda.is_available() else BACKENDS)]
+        kinds = [
+            BACKENDS[name] for name in (("tensorrt", "torch", "openvino") if torch.cuda.is_available() else BACKENDS)
+        ]
     elif backend in BACKENDS:
         kinds = [BACKENDS[backend]]
     else:

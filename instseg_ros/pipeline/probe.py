@@ -23,13 +23,25 @@ TOLERANCES = {"fp32": 0.02, "fp16": 0.1, "bf16": 0.2, "int8": 0.4}
 _SAMPLED_ROWS = 512
 
 
+class Shape(NamedTuple):
+    """Of the network's input."""
+
+    height: int
+    width: int
+    batch: int = 1
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+
 class Trace(NamedTuple):
     inputs: dict[str, tuple[Tensor, ...]]  # by stage
     samples: dict[str, Tensor]  # a part of each output, by "stage/output"
 
 
 def trace_stages(
-    model: Model, stages: Mapping[str, StageCall], backend: Backend, size: tuple[int, int], bgr: Image | None = None
+    model: Model, stages: Mapping[str, StageCall], backend: Backend, shape: Shape, bgr: Image | None = None
 ) -> Trace:
     """Run an image as a keyframe and then, if the model can propagate, a shifted copy of it."""
     trace = Trace({}, {})
@@ -40,7 +52,9 @@ def trace_stages(
         trace.inputs[name] = inputs
         for output, tensor in zip(definitions[name].outputs, outputs, strict=True):
             rows = tensor.reshape(-1, tensor.shape[-1])
-            trace.samples[f"{name}/{output}"] = rows[:: len(rows) // _SAMPLED_ROWS | 1].to("cpu", torch.float32, copy=True).contiguous()
+            trace.samples[f"{name}/{output}"] = (
+                rows[:: len(rows) // _SAMPLED_ROWS | 1].to("cpu", torch.float32, copy=True).contiguous()
+            )
         return outputs
 
     bgr = read_image(PROBE_PHOTO) if bgr is None else bgr
@@ -48,10 +62,13 @@ def trace_stages(
     shift = np.array([[1, 0, 0.03 * width], [0, 1, 0.02 * height]])
     moved = cv2.warpAffine(bgr, shift, (width, height), borderMode=cv2.BORDER_REFLECT)
     recorders = {name: partial(record, name) for name in stages}
-    nothing_passes = torch.ones(len(model.config.class_names), device=backend.device)
-    with torch.no_grad():
-        if memory := model.step(recorders, backend.upload(bgr, size), (), nothing_passes, 1).memory:
-            model.step(recorders, backend.upload(moved, size), memory, nothing_passes, 1)
+    first, second = (
+        backend.prepare(torch.tensor(image, device=backend.device), shape.size).repeat(shape.batch, 1, 1, 1)
+        for image in (bgr, moved)
+    )
+    with torch.no_grad(), backend.running():
+        if memory := model.step(recorders, first, (), False)[1]:
+            model.step(recorders, second, memory, False)
     return trace
 
 

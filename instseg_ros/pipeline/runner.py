@@ -1,76 +1,66 @@
-"""One frame through a compiled model."""
+"""Frames through a compiled model."""
 
-import threading
-from collections.abc import Callable
-from functools import lru_cache, partial
+import math
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from instseg_ros.backends.cuda_graph import CudaGraph
 from instseg_ros.core.errors import BackendError, first_line
 from instseg_ros.core.images import Image
 from instseg_ros.core.instances import Instances
-from instseg_ros.models.base import Memory, Prediction
-from instseg_ros.ops.masks import upsample_masks
-from instseg_ros.pipeline.compilation import Compiled
 from instseg_ros.core.settings import Selection
+from instseg_ros.models.base import Tensors
+from instseg_ros.pipeline.compilation import Compiled
+from instseg_ros.pipeline.programs import Found, GraphProgram, HostProgram, Stopwatch
 
 
 class Outcome(NamedTuple):
-    instances: Instances
-    warp_error: float
-    memory: Memory
+    results: list[Instances]
+    scene_error: float  # the worst of the batch; see `Prediction.warp_errors`
+    instance_error: float
+    memory: Tensors
+    seconds: dict[str, float]  # by part of the work
 
 
 class Runner:
-    def __init__(self, compiled: Compiled) -> None:
-        self._compiled = compiled
-        self._lock = threading.Lock()  # engines and graphs reuse their buffers
-        self._program = lru_cache(maxsize=4)(self._make_program)
+    def __init__(self, compiled: Compiled, program: type[HostProgram | GraphProgram] | None = None) -> None:
+        self._backend, self._class_names = compiled.backend, compiled.model.config.class_names
+        self._program = (program or (GraphProgram if self._backend.device.type == "cuda" else HostProgram))(compiled)
         self._min_scores = lru_cache(maxsize=1)(self._make_min_scores)
 
-    def run(self, bgr: Image, selection: Selection, memory: Memory = (), remember: bool = False) -> Outcome:
+    def run(
+        self, frames: Sequence[Image], selection: Selection, memory: Tensors = (), remember: bool = False
+    ) -> Outcome:
         """Propagate from `memory` if there is any; otherwise run in full."""
-        backend = self._compiled.backend
-        with self._lock, torch.no_grad():
-            try:
-                image = backend.upload(bgr, self._compiled.size)
-                program = self._program(bool(memory), selection.max_detections)
-                prediction = program(image, self._min_scores(selection), *memory)
-                if not prediction.checksum.isfinite():
-                    raise BackendError(f"{backend.name} {backend.precision} gave values that are not finite")
-                instances = self._to_instances(prediction, bgr.shape[:2], keyframe=not memory)
-            except RuntimeError as error:
-                raise BackendError(f"{backend.name} {backend.precision} failed: {first_line(error)}") from error
-            kept = tuple(tensor.clone() for tensor in prediction.memory) if remember else ()
-            return Outcome(instances, float(prediction.warp_error), kept)
-
-    def _make_program(self, _propagating: bool, limit: int) -> Callable[..., Prediction]:
-        """A CUDA graph has fixed shapes, so each frame kind and limit has its own."""
-        step = partial(self._step, limit)
-        return CudaGraph(step) if self._compiled.backend.device.type == "cuda" else step
-
-    def _step(self, limit: int, image: Tensor, min_scores: Tensor, *memory: Tensor) -> Prediction:
-        return self._compiled.model.step(self._compiled.stages, image, memory, min_scores, limit)
+        backend, watch, keyframe = self._backend, Stopwatch(), not memory
+        try:
+            with torch.no_grad(), backend.running():
+                tensors, min_scores = tuple(map(torch.from_numpy, frames)), self._min_scores(selection)
+                found, memory = self._program(tensors, min_scores, selection.max_detections, memory, watch)
+                memory = tuple(tensor.clone() for tensor in memory) if remember else ()
+        except RuntimeError as error:
+            raise BackendError(f"{backend.name} {backend.precision} failed: {first_line(error)}") from error
+        if not all(math.isfinite(each.checksum) for each in found):
+            raise BackendError(f"{backend.name} {backend.precision} gave values that are not finite")
+        results = [self._to_instances(each, frame, keyframe) for each, frame in zip(found, frames, strict=True)]
+        scene_error, instance_error = np.max([each.warp_errors for each in found], 0).tolist()
+        return Outcome(results, scene_error, instance_error, memory, watch.seconds)
 
     def _make_min_scores(self, selection: Selection) -> Tensor:
-        min_scores = selection.min_scores(self._compiled.model.config.class_names)
-        return torch.tensor(min_scores, device=self._compiled.backend.device)
+        return torch.tensor(selection.min_scores(self._class_names), device=self._backend.device)
 
-    def _to_instances(self, prediction: Prediction, size: tuple[int, int], keyframe: bool) -> Instances:
-        scores = prediction.scores.cpu().numpy()
-        count = np.count_nonzero(scores)
-        labels, boxes, masks = (x[:count].cpu().numpy() for x in (prediction.labels, prediction.boxes, prediction.masks))
-        class_names = self._compiled.model.config.class_names
+    def _to_instances(self, found: Found, frame: Image, keyframe: bool) -> Instances:
+        height, width = frame.shape[:2]
         return Instances(
-            boxes=boxes.clip(0, 1) * np.array(size[::-1] * 2, np.float32),
-            scores=scores[:count],
-            labels=labels,
-            names=[class_names[label] for label in labels],
-            crops=upsample_masks(masks, size),
-            image_size=size,
+            boxes=found.boxes.clip(0, 1) * np.array([width, height, width, height], np.float32),
+            scores=found.scores,
+            labels=found.labels,
+            names=[self._class_names[label] for label in found.labels],
+            crops=found.crops,
+            image_size=(height, width),
             keyframe=keyframe,
         )

@@ -1,18 +1,19 @@
 """The Python API."""
 
 import logging
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from instseg_ros.core.images import Image, check_image
 from instseg_ros.core.instances import Instances
-from instseg_ros.models.base import Memory
+from instseg_ros.core.settings import DEFAULT_KEYFRAME_INTERVAL, Selection, validate
+from instseg_ros.models.base import Tensors
 from instseg_ros.models.loading import LoadedModel, load_model
 from instseg_ros.pipeline.compilation import Compiler
 from instseg_ros.pipeline.runner import Outcome, Runner
-from instseg_ros.core.settings import DEFAULT_KEYFRAME_INTERVAL, Selection, validate
-from instseg_ros.pipeline.stream import Stream
+from instseg_ros.pipeline.stream import BatchStream, Stream
 
 _log = logging.getLogger(__name__)
 
@@ -35,10 +36,13 @@ class Segmenter:
         self.class_names = list(self.config.class_names)
         self.selection = Selection()
         self.select(score_threshold=score_threshold, max_detections=max_detections, classes=classes)
-        compiled, self.backend_reason = Compiler(loaded).choose(backend.lower(), precision.lower())
+        self._compiler = Compiler(loaded)
+        compiled, self.backend_reason = self._compiler.choose(backend.lower(), precision.lower())
         self.backend, self.precision = compiled.backend.name, compiled.backend.precision
         self._warp_limit = loaded.model.warp_limit
-        self._runner = Runner(compiled)
+        self._backend = compiled.backend
+        self._runners = {compiled.shape: Runner(compiled)}
+        self._lock = threading.Lock()  # engines and graphs reuse their buffers
         _log.info("%s", self.backend_reason)
 
     @property
@@ -54,14 +58,21 @@ class Segmenter:
 
     def __call__(self, bgr: Image) -> Instances:
         """Segment one image in full. No state is read or kept."""
-        return self._run(check_image(bgr), (), False).instances
+        return self.run([check_image(bgr)]).results[0]
 
     def stream(self, keyframe_interval: int = DEFAULT_KEYFRAME_INTERVAL) -> Stream:
         """Start one camera's stream of frames."""
-        stream = Stream(self._run, self._warp_limit, keyframe_interval)
-        if keyframe_interval > 1 and not self.propagates:
-            _log.warning("the checkpoint has no flow weights, so every frame runs in full; `instseg fit-flow` adds them")
-        return stream
+        return Stream(self.run, self._warp_limit, keyframe_interval)
 
-    def _run(self, bgr: Image, memory: Memory, remember: bool) -> Outcome:
-        return self._runner.run(bgr, self.selection, memory, remember)
+    def batch_stream(self, keyframe_interval: int = DEFAULT_KEYFRAME_INTERVAL) -> BatchStream:
+        """Start a stream that takes one frame from each of several cameras at once, which suits a GPU."""
+        return BatchStream(self.run, self._warp_limit, keyframe_interval)
+
+    def run(self, frames: Sequence[Image], memory: Tensors = (), remember: bool = False) -> Outcome:
+        """The step that streams are built on. A new orientation or batch size compiles its engines first."""
+        height, width = frames[0].shape[:2]
+        shape = self._compiler.shape(self.precision, height > width, len(frames))
+        with self._lock:
+            if shape not in self._runners:
+                self._runners[shape] = Runner(self._compiler.compile(self._backend, shape))
+            return self._runners[shape].run(frames, self.selection, memory, remember)

@@ -101,7 +101,12 @@ def to_message(image: Image, header: Header) -> ImageMessage:
     image = np.ascontiguousarray(image, image.dtype.newbyteorder("<"))
     height, width = image.shape[:2]
     return ImageMessage(
-        header=header, height=height, width=width, encoding=encoding, step=image.nbytes // height, data=byte_field(image)
+        header=header,
+        height=height,
+        width=width,
+        encoding=encoding,
+        step=image.nbytes // height,
+        data=byte_field(image),
     )
 
 

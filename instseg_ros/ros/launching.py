@@ -27,7 +27,10 @@ def segmentation_node(name: str, ends_launch: bool = False) -> list[Action]:
         given = {key: arguments[key] for key in fields if arguments[key]}
         typed = validate(NodeSettings, given).model_dump(include=set(given), mode="json")
         # Without a type, launch_ros would read text such as "on" or "1" as YAML.
-        values = {key: ParameterValue(value, value_type=str) if isinstance(value, str) else value for key, value in typed.items()}
+        values = {
+            key: ParameterValue(value, value_type=str) if isinstance(value, str) else value
+            for key, value in typed.items()
+        }
         if arguments["use_sim_time"]:
             values["use_sim_time"] = ParameterValue(LaunchConfiguration("use_sim_time"), value_type=bool)
         node = Node(
@@ -43,7 +46,9 @@ def segmentation_node(name: str, ends_launch: bool = False) -> list[Action]:
         return [node]
 
     return [
-        DeclareLaunchArgument("image_topic", default_value="image", description="The camera's raw or compressed topic."),
+        DeclareLaunchArgument(
+            "image_topic", default_value="image", description="The camera's raw or compressed topic."
+        ),
         DeclareLaunchArgument("namespace", default_value="", description="The node's namespace."),
         DeclareLaunchArgument("params_file", default_value="", description="A ROS parameter file."),
         DeclareLaunchArgument("use_sim_time", default_value="", description="true to follow /clock."),

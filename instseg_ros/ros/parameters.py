@@ -53,5 +53,7 @@ def _describe(field: FieldInfo, live: bool) -> ParameterDescriptor:
     if bounds and field.annotation is int:
         descriptor.integer_range = [IntegerRange(from_value=bounds["ge"], to_value=bounds["le"], step=1)]
     elif bounds:
-        descriptor.floating_point_range = [FloatingPointRange(from_value=float(bounds["ge"]), to_value=float(bounds["le"]))]
+        descriptor.floating_point_range = [
+            FloatingPointRange(from_value=float(bounds["ge"]), to_value=float(bounds["le"]))
+        ]
     return descriptor

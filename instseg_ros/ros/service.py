@@ -83,5 +83,7 @@ class SegmentService:
 
     def _answer(self, future: Future, outcome: InstanceArray | Exception) -> None:
         failed = isinstance(outcome, Exception)
-        future.set_result(Segment.Response(message=str(outcome)) if failed else Segment.Response(success=True, result=outcome))
+        future.set_result(
+            Segment.Response(message=str(outcome)) if failed else Segment.Response(success=True, result=outcome)
+        )
         self._node.executor.wake()

@@ -9,12 +9,13 @@ import torch
 
 from instseg_ros.backends.torch_backend import TorchBackend
 from instseg_ros.core.config import model_names
+from instseg_ros.core.settings import Selection
 from instseg_ros.io.frames import read_image
 from instseg_ros.models.loading import load_model
 from instseg_ros.models.yolact import priors_for
 from instseg_ros.pipeline.compilation import Compiled
+from instseg_ros.pipeline.probe import Shape
 from instseg_ros.pipeline.runner import Runner
-from instseg_ros.core.settings import Selection
 
 LAYOUTS = [name for name in model_names() if name.startswith("yolact_")]
 
@@ -29,7 +30,9 @@ def watch(model):
     seen = {}
 
     def keep(module, **pickers):
-        module.register_forward_hook(lambda _, given, made: seen.update({k: f(given, made) for k, f in pickers.items()}))
+        module.register_forward_hook(
+            lambda _, given, made: seen.update({k: f(given, made) for k, f in pickers.items()})
+        )
 
     for level, lateral, smooth in zip((5, 4, 3), model.fpn.lat_layers, model.fpn.pred_layers, strict=True):
         keep(smooth, **{f"merged{level}": lambda given, _: given[0], f"P{level}": lambda _, made: made})
@@ -48,7 +51,13 @@ def watch(model):
     )
     if model.config.flow:
         for level, head in ((4, model.propagator.flow_net.pred2), (5, model.propagator.flow_net.pred3)):
-            keep(head, **{f"{part}{level}": lambda _, made, part=part: getattr(made, part) for part in ("flow", "scale", "bias")})
+            keep(
+                head,
+                **{
+                    f"{part}{level}": lambda _, made, part=part: getattr(made, part)
+                    for part in ("flow", "scale", "bias")
+                },
+            )
     return seen
 
 
@@ -83,19 +92,19 @@ def test_published_checkpoint_matches_its_golden(name, shared, tmp_path):
     model = load_model(name, weights).model
     weights.unlink()
     size = (model.config.input_size,) * 2
-    runner = Runner(Compiled(model, TorchBackend("fp32", "cpu"), model.stages(), size, 0))
+    runner = Runner(Compiled(model, TorchBackend("fp32", "cpu"), model.stages(), Shape(*size), 0))
     everything = Selection(score_threshold=0)
     seen = watch(model)
 
-    first = runner.run(read_image(parity / "images/frame0.png"), everything, remember=True)
+    first = runner.run([read_image(parity / "images/frame0.png")], everything, remember=True)
     seen["priors"] = priors_for(model.config, *size, torch.device("cpu"))
     assert_stages_match(seen, golden, "", oracle)
-    assert_detections_match(first.instances, golden, "", oracle)
+    assert_detections_match(first.results[0], golden, "", oracle)
 
     assert bool(first.memory) == ("next/det/scores" in golden)
     if first.memory:
-        second = runner.run(read_image(parity / "images/frame1.png"), everything, first.memory)
-        assert not second.instances.keyframe
+        second = runner.run([read_image(parity / "images/frame1.png")], everything, first.memory)
+        assert not second.results[0].keyframe
         assert "backbone2" not in seen
         assert_stages_match(seen, golden, "next/", oracle)
-        assert_detections_match(second.instances, golden, "next/", oracle)
+        assert_detections_match(second.results[0], golden, "next/", oracle)
