@@ -94,6 +94,14 @@ def _untrained(channels: int) -> MatchingPropagator:
     return propagator
 
 
+def _losses(
+    teacher: Yolact, propagator: MatchingPropagator, key: list[Tensor], current: list[Tensor]
+) -> dict[str, Tensor]:
+    with torch.autocast(key[0].device.type, torch.bfloat16, enabled=key[0].dtype == torch.bfloat16):
+        features, _ = propagator(current[0], *propagator.describe(key[0]), *key[1:])
+    return flow_losses(teacher, features, Features(merge(*current[:2]), *current[1:]))
+
+
 def _train(teacher: Yolact, pairs: Iterator[tuple[list[Tensor], list[Tensor]]], steps: int) -> MatchingPropagator:
     like = next(teacher.parameters())
     propagator = _untrained(teacher.config.channels).to(like.device, memory_format=torch.channels_last)
@@ -105,9 +113,7 @@ def _train(teacher: Yolact, pairs: Iterator[tuple[list[Tensor], list[Tensor]]], 
     recent: dict[str, float] = {}
     progress = tqdm(range(steps), "fitting flow", unit="step", mininterval=1)
     for step, (key, current) in zip(progress, pairs, strict=False):
-        with torch.autocast(like.device.type, torch.bfloat16, enabled=like.dtype == torch.bfloat16):
-            features, _ = propagator(current[0], *propagator.describe(key[0]), *key[1:])
-        losses = flow_losses(teacher, features, Features(merge(*current[:2]), *current[1:]))
+        losses = _losses(teacher, propagator, key, current)
         propagator.zero_grad()
         torch.stack(list(losses.values())).sum().backward()
         if not math.isfinite(nn.utils.clip_grad_norm_(propagator.parameters(), 1)):

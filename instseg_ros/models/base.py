@@ -28,7 +28,7 @@ class Prediction(NamedTuple):
     labels: Tensor  # [N]
     boxes: Tensor  # [N, 4], as shares of the image's width and height
     masks: Tensor  # [N, h, w] probabilities over the whole image, at any resolution
-    checksum: Tensor  # not finite if the network's output was not
+    checksum: Tensor  # not finite if the network's output was not, or was the same everywhere
     # How badly the warp explains the whole frame, and the instances: 0 on a keyframe, about 1 after a cut.
     warp_errors: Tensor  # [2]
 

@@ -139,7 +139,7 @@ class Yolact(Model):
         scores, labels, boxes, rows = self._detect(offsets, logits, lead, priors, query)
         prototypes = self._prototypes_under(boxes, source, query.lazy_stages) if query.lazy_stages else source
         masks = combine_prototypes(prototypes, coefficients[rows].tanh(), boxes, self.config.crop_padding)
-        checksum = lead.sum() + offsets.sum() + masks.sum()
+        checksum = (lead.sum() + offsets.sum() + masks.sum()) / (lead.amax() - lead.amin())
         errors = _warp_errors(mismatch[0], masks, scores) if mismatch else checksum.new_zeros(2)
         return Prediction(scores, labels, boxes, masks, checksum, errors)
 

@@ -45,7 +45,7 @@ class Runner:
         except RuntimeError as error:
             raise BackendError(f"{backend.name} {backend.precision} failed: {first_line(error)}") from error
         if not all(math.isfinite(each.checksum) for each in found):
-            raise BackendError(f"{backend.name} {backend.precision} gave values that are not finite")
+            raise BackendError(f"{backend.name} {backend.precision} gave values that are constant or not finite")
         results = [self._to_instances(each, frame, keyframe) for each, frame in zip(found, frames, strict=True)]
         scene_error, instance_error = np.max([each.warp_errors for each in found], 0).tolist()
         return Outcome(results, scene_error, instance_error, memory, watch.seconds)

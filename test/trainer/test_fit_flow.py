@@ -1,0 +1,38 @@
+from itertools import islice
+
+import cv2
+import pytest
+import torch
+
+from instseg_ros import Segmenter
+from instseg_ros.cli.main import main
+from instseg_ros.io.sample import sample_clip
+from instseg_ros.models.loading import load_model
+from instseg_trainer import fit_flow
+from instseg_trainer.snippets import Snippets
+from support import person_only
+
+
+@pytest.mark.parametrize("source", ["video", "still"])
+def test_any_checkpoint_gains_propagation_and_nothing_else_changes(source, tiny_file, tmp_path, street):
+    cv2.imwrite(str(tmp_path / "still.png"), street[120])
+    footage, output = sample_clip() if source == "video" else tmp_path, tmp_path / "flow.safetensors"
+    assert main(["fit-flow", str(footage), "--model", str(tiny_file), "--steps", "4", "--output", str(output)]) == 0
+    before, after = load_model(tiny_file).model.state_dict(), load_model(output)
+    assert all(torch.equal(after.model.state_dict()[name], tensor) for name, tensor in before.items())
+    assert "propagator.reduce.0#0" in after.calibration
+    stream = Segmenter(output, backend="torch").stream()
+    assert [stream(street[120]).keyframe for _ in range(2)] == [True, False]
+
+
+def test_fitting_lowers_the_loss_on_unseen_pairs(starter):
+    loaded = person_only(starter, 160)
+    teacher = loaded.model
+    pairs = list(islice(fit_flow._pairs(teacher, Snippets([sample_clip()], 160, 99), 99), 16))
+
+    @torch.no_grad()
+    def loss(propagator):
+        torch.manual_seed(0)
+        return sum(sum(fit_flow._losses(teacher, propagator, *pair).values()) for pair in pairs)
+
+    assert loss(fit_flow.fit_flow(loaded, [sample_clip()], 60).model.propagator) < 0.95 * loss(fit_flow._untrained(256))
