@@ -6,7 +6,7 @@ from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from instseg_ros.ros.demo import LARGE_IMAGE_TRANSPORT, THIS_MACHINE_ONLY
+from instseg_ros.core.files import LARGE_IMAGE_TRANSPORT, THIS_MACHINE_ONLY
 from instseg_ros.ros.launching import segmentation_node
 
 

@@ -40,12 +40,12 @@ def fit_flow(loaded: LoadedModel, inputs: Sequence[Path], steps: int, seed: int 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     teacher = copy.deepcopy(model)
     fold_batch_norms(teacher)
-    teacher.to(device, _fast_dtype(device), memory_format=torch.channels_last)
+    teacher.to(device, _fast_dtype(device)).to(memory_format=torch.channels_last)
     propagator = _train(teacher, _pairs(teacher, snippets, seed), steps)
 
     fitted = copy.deepcopy(model)
     # Rounded as it will be stored, so that the file gives what was measured.
-    fitted.propagator = propagator.to("cpu", memory_format=torch.contiguous_format).half().float().requires_grad_(False)
+    fitted.propagator = propagator.cpu().to(memory_format=torch.contiguous_format).half().float().requires_grad_(False)
     fitted.config = model.config.model_copy(update={"flow": FlowConfig(kind="matching")})
     return LoadedModel(fitted.eval(), {}, loaded.backbone)
 
@@ -104,7 +104,7 @@ def _losses(
 
 def _train(teacher: Yolact, pairs: Iterator[tuple[list[Tensor], list[Tensor]]], steps: int) -> MatchingPropagator:
     like = next(teacher.parameters())
-    propagator = _untrained(teacher.config.channels).to(like.device, memory_format=torch.channels_last)
+    propagator = _untrained(teacher.config.channels).to(like.device).to(memory_format=torch.channels_last)
     average = AveragedModel(propagator, multi_avg_fn=get_ema_multi_avg_fn(max(1 - 20 / steps, 0)))
     wide = [each for each in propagator.parameters() if each.ndim == 4 and len(each) > 2]
     rest = [each for each in propagator.parameters() if each.ndim < 4 or len(each) <= 2]
@@ -118,8 +118,9 @@ def _train(teacher: Yolact, pairs: Iterator[tuple[list[Tensor], list[Tensor]]], 
         torch.stack(list(losses.values())).sum().backward()
         if not math.isfinite(nn.utils.clip_grad_norm_(propagator.parameters(), 1)):
             raise ModelError(f"fitting diverged at step {step}; nothing was written")
-        for part in (*optimisers, *schedules):
-            part.step()
+        for optimiser, schedule in zip(optimisers, schedules, strict=True):
+            optimiser.step()
+            schedule.step()
         average.update_parameters(propagator)
         share = max(1 / (step + 1), 0.01)
         recent = {name: recent.get(name, 0) * (1 - share) + loss.item() * share for name, loss in losses.items()}

@@ -90,6 +90,8 @@ class OpenVinoBackend(Backend):
             torch.set_num_threads(threads)
 
     def prepare(self, bgr: Tensor, size: tuple[int, int]) -> Tensor:
+        if self.precision == "fp32":  # exact, where the resize below rounds to bytes
+            return super().prepare(bgr, size)
         # Resizing bytes reads only the pixels that it needs, so a large frame costs little more.
         rgb = cv2.cvtColor(cv2.resize(bgr.numpy(), size[::-1]), cv2.COLOR_BGR2RGB)
         return torch.from_numpy(rgb[None].astype(np.float32))

@@ -62,7 +62,10 @@ def insert_qdq(
 
     def pair(name: str, scale: NDArray[Any], dtype: type, **attributes: Any) -> list[onnx.NodeProto]:
         parameters = [f"{name}/scale", f"{name}/zero"]
-        values = np.maximum(scale, _SMALLEST_SCALE).astype(np.float32), np.zeros(np.shape(scale), dtype)
+        values: tuple[Any, Any] = (
+            np.maximum(scale, _SMALLEST_SCALE).astype(np.float32),
+            np.zeros(np.shape(scale), dtype),
+        )
         graph.initializer.extend(map(numpy_helper.from_array, map(np.asarray, values), parameters))
         return [
             helper.make_node("QuantizeLinear", [name, *parameters], [f"{name}/q"], f"{name}/Q", **attributes),

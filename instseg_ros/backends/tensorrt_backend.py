@@ -97,7 +97,7 @@ class _Engine:
     def __init__(self, runtime: Any, plan: bytes, build: Build, device: torch.device, dtype: torch.dtype) -> None:
         self._runtime = runtime  # must outlive the engine
         self._engine = runtime.deserialize_cuda_engine(plan)
-        self._context = self._engine.create_execution_context() if self._engine is not None else None
+        self._context: Any = self._engine.create_execution_context() if self._engine is not None else None
         if self._context is None:
             raise BackendError("TensorRT could not load the engine on this GPU; its reason is printed above")
 

@@ -25,7 +25,7 @@ class TorchBackend(Backend):
             return model
         model = copy.deepcopy(model)
         fold_batch_norms(model)  # while the statistics are still fp32
-        return model.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return model.to(self.device, self.dtype).to(memory_format=torch.channels_last)
 
     def compile(self, build: Build) -> StageCall:
         return build.stage

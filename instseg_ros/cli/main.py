@@ -16,6 +16,7 @@ _COMMANDS = {
     "evaluate": ("instseg_ros.cli.evaluate", "measure accuracy on labelled data"),
     "export": ("instseg_ros.cli.export", "build engines ahead, calibrate INT8, or write a checkpoint or ONNX"),
     "fit-flow": ("instseg_trainer.fit_flow_command", "add keyframe propagation to a YOLACT model, with no labels"),
+    "benchmark": ("instseg_ros.cli.benchmark", "time every interface beside plain torch fp32"),
     "models": ("instseg_ros.cli.models", "list the named models"),
     "doctor": ("instseg_ros.cli.doctor", "check the install"),
 }

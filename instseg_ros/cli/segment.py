@@ -66,7 +66,7 @@ def run(arguments: Namespace) -> None:
 
     summary = ", ".join(f"{count} {name}" for name, count in found.most_common(8)) or "nothing"
     milliseconds = 1000 * (time.perf_counter() - started) / frames
-    print(f"{frames} frames at {milliseconds:.0f} ms each; found {summary}; wrote {output / 'results.json'}")
+    print(f"{frames} frames at {milliseconds:.1f} ms each; found {summary}; wrote {output / 'results.json'}")
     if unreadable:
         raise InputError(f"{unreadable} of {len(files)} files could not be read; the rest are in the results")
 

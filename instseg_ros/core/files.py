@@ -12,6 +12,10 @@ ASSETS = _PACKAGE / "assets"
 # Installs carry config/ inside the package; a checkout keeps it at the top level.
 CONFIG = _PACKAGE / "config" if (_PACKAGE / "config").is_dir() else _PACKAGE.parent / "config"
 
+# Environment variables for the ROS processes that we start.
+LARGE_IMAGE_TRANSPORT = {"FASTRTPS_DEFAULT_PROFILES_FILE": str(CONFIG / "fastdds_large_images.xml")}
+THIS_MACHINE_ONLY = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}
+
 
 def cache_folder() -> Path:
     """The folder for built engines."""

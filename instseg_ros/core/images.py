@@ -29,4 +29,4 @@ def check_image(image: object) -> Image:
     if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
         raise InputError(f"expected a BGR image, uint8 [height, width, 3], got {image.dtype} {list(image.shape)}")
     check_size(*image.shape[:2])
-    return np.require(image, requirements="CW")  # torch takes no read-only array
+    return np.require(image, requirements=["C", "W"])  # torch takes no read-only array

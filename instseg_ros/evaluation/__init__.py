@@ -1,1 +1,1 @@
-"""Measures of accuracy and speed."""
+"""Measures of accuracy."""

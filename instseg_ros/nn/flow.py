@@ -122,7 +122,7 @@ class MatchingPropagator(Propagator):
         self, lateral3: Tensor, key_reduced: Tensor, key_outline: Tensor, key4: Tensor, key5: Tensor
     ) -> tuple[Features, Tensor]:
         reduced, outline = self.describe(lateral3)
-        with torch.autocast(lateral3.device.type, enabled=False):  # BF16 is too coarse for positions
+        with torch.autocast("cpu" if lateral3.is_meta else lateral3.device.type, enabled=False):  # BF16 blurs positions
             matched = self._match(*(self.embed(each.to(self.embed.weight.dtype)) for each in (outline, key_outline)))
         # This net's flow is in cells, not grid units, so that it holds for any shape of input.
         unit = 2 * cell_size(matched)

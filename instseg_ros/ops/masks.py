@@ -1,6 +1,7 @@
 """From prototypes to masks in source pixels."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +27,7 @@ def combine_prototypes(prototypes: Tensor, coefficients: Tensor, boxes: Tensor, 
 def upsample_masks(soft_masks: NDArray[np.float32], image_size: tuple[int, int]) -> list[MaskCrop]:
     """Resize bilinearly and cut at 0.5, computing only the pixels near each mask."""
     _, height, width = soft_masks.shape
-    above = soft_masks > 0.5
+    above: NDArray[Any] = soft_masks > 0.5
     vertical = _Interpolation.between(height, image_size[0]).near(above.any(2))
     horizontal = _Interpolation.between(width, image_size[1]).near(above.any(1))
     return [
@@ -50,7 +51,7 @@ class _Interpolation:
     def between(cells: int, pixels: int) -> "_Interpolation":
         return _Interpolation(cells, pixels)
 
-    def near(self, occupied: NDArray[np.bool_]) -> list[tuple[int, slice, Tensor]]:
+    def near(self, occupied: Any) -> list[tuple[int, slice, Tensor]]:
         """For each row of flags: the first pixel that its cells reach, the cells needed, and their weights."""
         before = occupied.argmax(1) - 1
         after = occupied.shape[1] - occupied[:, ::-1].argmax(1)

@@ -8,14 +8,14 @@ import sys
 import time
 from contextlib import suppress
 
-from instseg_ros.core.files import CONFIG
-
-LARGE_IMAGE_TRANSPORT = {"FASTRTPS_DEFAULT_PROFILES_FILE": str(CONFIG / "fastdds_large_images.xml")}
-THIS_MACHINE_ONLY = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}
+from instseg_ros.core.files import LARGE_IMAGE_TRANSPORT, THIS_MACHINE_ONLY
 
 
-def _start(module: str, environment: dict[str, str], **parameters: str) -> "subprocess.Popen[bytes]":
-    command = [sys.executable, "-m", f"instseg_ros.ros.{module}", "--ros-args", "-r", f"__ns:=/demo_{os.getpid()}"]
+def start_process(
+    module: str, namespace: str, environment: dict[str, str], **parameters: object
+) -> "subprocess.Popen[bytes]":
+    """Start one of our nodes, with DDS kept on this machine."""
+    command = [sys.executable, "-m", f"instseg_ros.ros.{module}", "--ros-args", "-r", f"__ns:={namespace}"]
     for name, value in parameters.items():
         command += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]  # quoted, or it would be read as YAML
     quiet = {"RCUTILS_CONSOLE_OUTPUT_FORMAT": f"[{module}] {{message}}"}
@@ -27,10 +27,11 @@ def main() -> int:
     parser.add_argument("input", nargs="?", default="", help="a video, an image or a folder of images")
     parser.add_argument("--output", default="demo_output/overlay.mp4")
     arguments = parser.parse_args()
+    namespace = f"/demo_{os.getpid()}"
     processes = [
-        _start("camera", LARGE_IMAGE_TRANSPORT, input=arguments.input),
-        _start("node", {}),
-        _start("viewer", {}, output=arguments.output),
+        start_process("camera", namespace, LARGE_IMAGE_TRANSPORT, input=arguments.input),
+        start_process("node", namespace, {}),
+        start_process("viewer", namespace, {}, output=arguments.output),
     ]
     try:
         with suppress(KeyboardInterrupt):

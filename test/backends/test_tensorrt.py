@@ -11,6 +11,7 @@ import torch
 
 from instseg_ros import Segmenter
 from instseg_ros.backends import tensorrt_backend
+from instseg_ros.backends.base import Backend
 from instseg_ros.backends.openvino_backend import OpenVinoBackend
 from instseg_ros.backends.tensorrt_backend import EngineBuilder, TensorRtBackend, check_rtx_runs_on, export_for_tensorrt
 from instseg_ros.core.errors import BackendError
@@ -63,8 +64,7 @@ class TensorRtGraphsOnCpu(OpenVinoBackend):
         super().__init__("fp32")
         self.precision, self.dtype = precision, torch.float16
 
-    def prepare(self, bgr, size):
-        return super().prepare(bgr, size).half()
+    prepare = Backend.prepare
 
     def compile(self, build):
         graph = self._core.read_model(export_for_tensorrt(build, self.precision))

@@ -21,7 +21,8 @@ CV_BRIDGE = """
 import pickle, sys, types
 from cv_bridge import CvBridge
 cases = pickle.load(sys.stdin.buffer)
-pickle.dump([CvBridge().imgmsg_to_cv2(types.SimpleNamespace(**case), "bgr8").tolist() for case in cases], sys.stdout.buffer)
+images = [CvBridge().imgmsg_to_cv2(types.SimpleNamespace(**case), "bgr8").tolist() for case in cases]
+pickle.dump(images, sys.stdout.buffer)
 """
 
 

@@ -110,7 +110,7 @@ def running(command, namespace):
 @pytest.fixture(scope="module")
 def peer(tuned, tmp_path_factory):
     parameters = tmp_path_factory.mktemp("node") / "parameters.yaml"
-    parameters.write_text("/**:\n  ros__parameters:\n    max_detections: 50\n    classes: []\n")
+    parameters.write_text("/**:\n  ros__parameters:\n    max_detections: 6\n    classes: []\n")
     with running([*NODE, "--params-file", str(parameters)], "/robot") as peer:
         yield peer
 
@@ -164,7 +164,7 @@ def test_settings_change_live_and_bad_ones_are_refused(peer, street):
         return decode_instances(peer.wait(peer.client.call_async(request)).result).names
 
     assert peer.set("score_threshold", 0.02).successful
-    assert len(names()) == 50
+    assert len(names()) == 6
     for classes in ("bicycle", ["Bicycle"]):
         assert peer.set("classes", classes).successful
         assert set(names()) == {"bicycle"}

@@ -1,0 +1,1 @@
+"""Timing the chosen path beside plain torch fp32, through each interface."""
