@@ -17,6 +17,7 @@ from instseg_ros.ops.warp import resize
 class Build:
     """One stage to compile."""
 
+    name: str
     stage: Stage
     calibration: Calibration
     key: str  # changes whenever the stage's weights, code or shapes do

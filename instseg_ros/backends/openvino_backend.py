@@ -62,7 +62,7 @@ class OpenVinoBackend(Backend):
 
     def compile(self, build: Build) -> StageCall:
         def build_engine() -> bytes:
-            _log.info("building an OpenVINO %s engine; later starts take it from the cache", self.precision)
+            _log.info("building the OpenVINO %s %s engine; later starts reuse it", self.precision, build.name)
             blob = io.BytesIO()
             graph = self._core.read_model(self.export(build))
             if build.stage.takes_crops:

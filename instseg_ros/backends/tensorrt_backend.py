@@ -76,7 +76,7 @@ class TensorRtBackend(Backend):
         builder, trt = self._builder, self._builder.trt
 
         def build_engine() -> bytes:
-            _log.info("building a TensorRT %s engine, which can take minutes; later starts reuse it", self.precision)
+            _log.info("building the TensorRT %s %s engine; this can take minutes, once", self.precision, build.name)
             return builder.build(export_for_tensorrt(build, self.precision))
 
         plan = cached(f"tensorrt-{self.precision}", (build.key, trt.__name__, trt.__version__, self._gpu), build_engine)

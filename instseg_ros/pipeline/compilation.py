@@ -96,7 +96,9 @@ class Compiler:
 
     def _builds(self, model: Model, shape: Shape, reference: Callable[[], Trace]) -> dict[str, Build]:
         def build(name: str, stage: Stage) -> Build:
-            return Build(stage, self._calibration, f"{self._key}/{shape}/{name}", lambda: reference().inputs[name])
+            return Build(
+                name, stage, self._calibration, f"{self._key}/{shape}/{name}", lambda: reference().inputs[name]
+            )
 
         return {name: build(name, stage) for name, stage in model.stages().items()}
 

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 
 from instseg_ros.core.errors import InputError
+from instseg_ros.ros.runtime import steady_timer
 
 _log = logging.getLogger(__name__)
 _COUNTS = ("received", "processed", "propagated", "dropped", "idle", "refused", "failed")
@@ -37,7 +37,7 @@ class Health:
         self._started = time.monotonic()
         self._silence: str | None = None
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        node.create_timer(1.0, self._publish, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        steady_timer(node, 1.0, self._publish)
 
     def count(self, event: str) -> None:
         with self._lock:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 import rclpy
+from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
@@ -31,6 +32,11 @@ class _RosLogHandler(logging.Handler):
             self._logger.warning(self.format(record))
         else:
             self._logger.info(self.format(record))
+
+
+def steady_timer(node: Node, period: float, callback: Callable[[], None]) -> None:
+    """A timer that runs even while simulated time stands still."""
+    node.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
 
 def run_node(name: str, start: Callable[[Node, ExitStack], object]) -> int:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from rclpy.callback_groups import ReentrantCallbackGroup
-from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rclpy.task import Future
 
@@ -16,6 +15,7 @@ from instseg_ros.core.instances import Instances
 from instseg_ros.msg import InstanceArray
 from instseg_ros.ros.images import to_bgr
 from instseg_ros.ros.messages import encode_instances
+from instseg_ros.ros.runtime import steady_timer
 from instseg_ros.ros.worker import Worker
 from instseg_ros.srv import Segment
 
@@ -37,7 +37,7 @@ class SegmentService:
         self._waiting: list[_Waiting] = []
         self._lock = threading.Lock()
         node.create_service(Segment, "~/segment", self._serve, callback_group=ReentrantCallbackGroup())
-        node.create_timer(0.2, self._expire, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        steady_timer(node, 0.2, self._expire)
 
     @property
     def wants_frame(self) -> bool:

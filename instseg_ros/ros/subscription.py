@@ -8,6 +8,8 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 
+from instseg_ros.ros.runtime import steady_timer
+
 _log = logging.getLogger(__name__)
 _TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
 _CHECK_PERIOD = 0.25
@@ -28,7 +30,7 @@ class CameraSubscription:
         self.problem: str | None = f"nothing publishes {self.topic}"
         self._source: _Source | None = None
         self._subscription = None
-        node.create_timer(_CHECK_PERIOD, self._follow)
+        steady_timer(node, _CHECK_PERIOD, self._follow)
 
     def _follow(self) -> None:
         source = self._find_source()

@@ -19,7 +19,7 @@ from instseg_ros.msg import InstanceArray
 from instseg_ros.ros.images import to_bgr
 from instseg_ros.ros.messages import decode_instances, seconds
 from instseg_ros.ros.parameters import declare_parameters
-from instseg_ros.ros.runtime import run_node
+from instseg_ros.ros.runtime import run_node, steady_timer
 
 _VIDEO_RATE = 25
 
@@ -42,7 +42,7 @@ class Viewer:
         resources.callback(self._summarise)
         node.create_subscription(InstanceArray, "yolactedge/instances", self._on_instances, 10)
         node.create_subscription(ImageMessage, "yolactedge/overlay", self._on_overlay, 10)
-        node.create_timer(1.0, self._print)
+        steady_timer(node, 1.0, self._print)
 
     def _on_instances(self, message: InstanceArray) -> None:
         self._delays.append(1000 * (self._node.get_clock().now().nanoseconds * 1e-9 - seconds(message.header.stamp)))

@@ -111,7 +111,7 @@ def running(command, namespace):
 def peer(tuned, tmp_path_factory):
     parameters = tmp_path_factory.mktemp("node") / "parameters.yaml"
     parameters.write_text("/**:\n  ros__parameters:\n    max_detections: 6\n    classes: []\n")
-    with running([*NODE, "--params-file", str(parameters)], "/robot") as peer:
+    with running([*NODE, "--params-file", str(parameters), "-p", "use_sim_time:=true"], "/robot") as peer:
         yield peer
 
 
