@@ -48,7 +48,7 @@ class Player:
                 if timed:
                     parts = {name: each / len(frames) for name, each in stream.seconds.items()}
                     self.timings.add(seconds, results[0].keyframe, sum(map(len, results)) / len(frames), parts)
-        self._segmenter.select(score_threshold=self._threshold)
+        self._segmenter.select(score_threshold=self._threshold, max_detections=100)
 
 
 def time_python_api(chosen: Segmenter, plain: Segmenter, footage: Footage, interval: int, rounds: int) -> Report:

@@ -63,7 +63,13 @@ def read_model_file(model: str | Path) -> dict[str, Any]:
     inherited = read_model_file(base)
     if "class_names" in fields:
         inherited.pop("category_ids", None)
-    return inherited | fields
+    return merge_fields(inherited, fields)
+
+
+def merge_fields(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Changing one entry of a nested group keeps the others."""
+    groups = [name for name, value in changes.items() if isinstance(value, dict) and isinstance(base.get(name), dict)]
+    return base | changes | {name: base[name] | changes[name] for name in groups}
 
 
 def _locate(model: str) -> Path:

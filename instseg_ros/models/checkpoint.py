@@ -40,15 +40,15 @@ class _Versioned(StrictModel, extra="ignore"):
     format_version: int
 
 
-def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Header | None]:
+def read_checkpoint(path: Path, prefix: str = "") -> tuple[dict[str, Tensor], Header | None]:
     """Read our format, bare safetensors or a torch state dict. Only ours has a header. No code is run."""
     if path.suffix.lower() != ".safetensors":
-        return _read_state_dict(path), None
+        return {name: each for name, each in _read_state_dict(path).items() if name.startswith(prefix)}, None
     try:
         with safetensors.safe_open(path, "pt") as file:
             text = (file.metadata() or {}).get(_METADATA_KEY)
             # Copied out of the memory map, so that overwriting the file cannot change a running model.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys() if name.startswith(prefix)}  # noqa: SIM118
     except (safetensors.SafetensorError, OSError) as error:
         raise ModelError(f"{path} is truncated, unreadable or not a safetensors file ({first_line(error)})") from error
     if text is None:

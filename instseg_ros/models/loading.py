@@ -1,5 +1,6 @@
 """From a model's name or file to a network whose every layer has trained weights."""
 
+import logging
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from instseg_ros.core.config import model_names, read_model_file
+from instseg_ros.core.config import merge_fields, model_names, read_model_file
 from instseg_ros.core.errors import ModelError, describe_invalid
 from instseg_ros.models.base import Model
 from instseg_ros.models.checkpoint import BackboneSource, Header, digest_tensors, read_checkpoint, write_checkpoint
@@ -17,8 +18,9 @@ from instseg_ros.models.hub import HUB, locate_weights
 from instseg_ros.models.registry import model_class
 from instseg_ros.nn.stage import Calibration
 
-# What the weights were trained to mean. A named layout cannot overrule a checkpoint on these.
-_OWNED_BY_CHECKPOINT = ("class_names", "category_ids", "flow")
+_log = logging.getLogger(__name__)
+# All that a named model adds to a checkpoint that describes itself: a mismatch here is refused.
+_ARCHITECTURE = ("family", "backbone")
 
 
 @dataclass
@@ -46,7 +48,6 @@ def load_model(model: str | Path = "yolactedge", weights: str | Path | None = No
         model, weights, fields = str(model), str(model), {}
     else:
         fields = read_model_file(model)
-    fields.pop("description", None)
     default_weights = fields.pop("weights", None)
     if not (weights or default_weights):
         raise ModelError(f"model {model} names no weights; give a file as `weights`")
@@ -55,20 +56,31 @@ def load_model(model: str | Path = "yolactedge", weights: str | Path | None = No
 
     if header is not None:
         if str(model).lower() in model_names():
-            fields = {name: value for name, value in fields.items() if name not in _OWNED_BY_CHECKPOINT}
-        fields = header.config | fields
+            fields = {name: value for name, value in fields.items() if name in _ARCHITECTURE}
+        fields = merge_fields(header.config, fields)
         if header.backbone:
             tensors |= read_backbone(header.backbone)
-    elif "class_names" in fields:
-        tensors = model_class(str(fields.get("family"))).adopt_published(tensors)
     else:
+        if "class_names" not in fields:
+            model = _layout_of(path)
+            fields = read_model_file(model) | fields
+        tensors = model_class(str(fields.get("family"))).adopt_published(tensors)
+    fields = {name: value for name, value in fields.items() if name not in ("description", "weights")}
+    network = _build(fields, f"model {model}")
+    _fill(network, tensors, f"{path} does not fit model {model}")
+    return LoadedModel(network, header.calibration, header.backbone) if header else LoadedModel(network)
+
+
+def _layout_of(path: Path) -> str:
+    """The authors' code names a checkpoint LAYOUT_EPOCH_ITERATION.pth, and nothing inside says more."""
+    layout = re.sub(r"(_\d+)+$", "", path.stem.lower())
+    if layout not in model_names() or "class_names" not in read_model_file(layout):
         raise ModelError(
             f"{path} does not describe its model. Give its layout as `model`: a YAML file, or a name that "
             "`instseg models` lists, such as yolact_base"
         )
-    network = _build(fields, f"model {model}")
-    _fill(network, tensors, f"{path} does not fit model {model}")
-    return LoadedModel(network, header.calibration, header.backbone) if header else LoadedModel(network)
+    _log.info("reading %s as %s, by its name", path.name, layout)
+    return layout
 
 
 def _expand_hub_name(reference: str) -> str:
@@ -84,8 +96,7 @@ def read_backbone(source: BackboneSource) -> dict[str, Tensor]:
     tensors = {
         "backbone."
         + re.sub(r"^layer(\d)", lambda n: f"layers.{int(n[1]) - 1}", name.removeprefix(source.prefix)): value
-        for name, value in read_checkpoint(path)[0].items()
-        if name.startswith(source.prefix)
+        for name, value in read_checkpoint(path, source.prefix)[0].items()
     }
     if digest_tensors(tensors) != source.digest:
         raise ModelError(f"{path} is not the backbone that this model was trained on; delete it to download it again")

@@ -44,7 +44,7 @@ _PUBLISHED_UNUSED = re.compile(
 
 class FlowConfig(StrictModel):
     kind: Literal["published", "matching"] = "published"
-    warp_limit: PositiveFloat = 0.5
+    warp_limit: PositiveFloat = 0.3
 
 
 class YolactConfig(ModelConfig):

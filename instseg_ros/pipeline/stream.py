@@ -14,6 +14,7 @@ _log = logging.getLogger(__name__)
 
 MAX_CAMERAS = 32
 _MAX_KEYFRAME_AGE = 1.0  # seconds
+_KEPT_SCORE = 0.5  # of the keyframe's total
 _SCENE_CUT_ERROR = 0.7  # fast footage stays below 0.65, and unrelated frames are above 0.8
 
 
@@ -47,6 +48,7 @@ class _Keyframes:
         """Forget the keyframe."""
         self._memory: Tensors = ()
         self._shapes: list[tuple[int, ...]] = []
+        self._key_scores: list[float] = []
         self._age = 0
         self._frames_to_run_in_full = 0
         self._key_stamp: float | None = None
@@ -62,7 +64,7 @@ class _Keyframes:
             if outcome.scene_error <= _SCENE_CUT_ERROR:
                 self._age, self.seconds = self._age + 1, outcome.seconds
                 # The error grows with the keyframe's age. Renewing it next frame wastes no work on this one.
-                self._frames_to_run_in_full = int(outcome.instance_error > (self._warp_limit or 0))
+                self._frames_to_run_in_full = int(self._is_poor(outcome))
                 return outcome.results
             self.keyframe_reason = "scene cut"
             if self._age == 1:  # even neighbours differ, so stop paying for both paths for a while
@@ -71,8 +73,14 @@ class _Keyframes:
         outcome = self._run(frames, (), self._interval > 1)
         self._memory, self.seconds = outcome.memory, outcome.seconds
         self._shapes, self._key_stamp, self._age = shapes, stamp, 1
+        self._key_scores = _total_scores(outcome)
         self._frames_to_run_in_full = max(self._frames_to_run_in_full - 1, 0)
         return outcome.results
+
+    def _is_poor(self, outcome: Outcome) -> bool:
+        # An object that the warp has lost leaves no mask to measure the error under, but it takes its score along.
+        faded = any(now < _KEPT_SCORE * then for now, then in zip(_total_scores(outcome), self._key_scores, strict=True))
+        return faded or outcome.instance_error > (self._warp_limit or 0)
 
     def _keyframe_due(self, shapes: list[tuple[int, ...]], stamp: float | None) -> str | None:
         if self._warp_limit is None:
@@ -88,6 +96,10 @@ class _Keyframes:
         if stamp is not None and self._key_stamp is not None and stamp - self._key_stamp > _MAX_KEYFRAME_AGE:
             return "time gap"
         return "poor warp" if self._frames_to_run_in_full else None
+
+
+def _total_scores(outcome: Outcome) -> list[float]:
+    return [float(result.scores.sum()) for result in outcome.results]
 
 
 class Stream(_Keyframes):

@@ -40,6 +40,19 @@ def test_classes_come_from_the_checkpoint(tiny_file):
     assert load_model("yolact_edge_mobilenetv2", tiny_file).model.config.class_names == ("nut", "bolt", "gear")
 
 
+def test_a_named_layout_changes_nothing_in_a_checkpoint(tiny_file):
+    assert load_model("yolact_edge_mobilenetv2", tiny_file).model.config == load_model(tiny_file).model.config
+    with pytest.raises(ModelError, match="does not fit model yolact_base"):
+        load_model("yolact_base", tiny_file)
+
+
+def test_a_yaml_file_can_change_one_setting_of_the_starter(starter, tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: yolactedge\nflow: {warp_limit: 0.1}\n")
+    config = load_model(tmp_path / "mine.yaml").model.config
+    assert (config.flow.kind, config.flow.warp_limit) == ("matching", 0.1)
+    assert config.class_names == starter.model.config.class_names
+
+
 def test_a_yaml_file_as_windows_saves_it(published):
     layout, _ = published
     layout.write_bytes(f"\ufeff{LAYOUT}weights: .\\tiny.pth\nflow:\n".replace("\n", "\r\n").encode())
@@ -142,10 +155,10 @@ def test_an_authors_file_loads_from_the_hub_by_name_and_then_offline(tmp_path):
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        code = "print(load_model('yolact_resnet50'{}).model.proto_net[0].bias[0].item())"
-        first = load_from_hub(server.server_port, tmp_path, code.format(""))
+        code = "print(load_model({}).model.proto_net[0].bias[0].item())"
+        first = load_from_hub(server.server_port, tmp_path, code.format("'yolact_resnet50'"))
         asked.clear()
-        second = load_from_hub(server.server_port, tmp_path, code.format(", 'dbolya/yolact-resnet50'"))
+        second = load_from_hub(server.server_port, tmp_path, code.format("weights='dbolya/yolact-resnet50'"))
         server.shutdown()
     assert first.stdout == second.stdout == f"{model.proto_net[0].bias[0].item()}\n", first.stderr + second.stderr
     assert not asked

@@ -88,8 +88,9 @@ def test_openvino_fp32_equals_torch(starter, reference, street):
         assert assert_same_objects(ours(frame), expected(frame), 0.98, 0.02)
 
 
-def test_drift_of_the_default_on_twenty_photos(starter, reference, shared):
-    tuned = Segmenter(starter, score_threshold=0.1)
+def test_int8_drift_on_twenty_photos(reference, shared, tmp_path):
+    (tmp_path / "square.yaml").write_text("extends: yolactedge\nshort_side: 550")
+    tuned = Segmenter(tmp_path / "square.yaml", backend="openvino", precision="int8", score_threshold=0.1)
     overlaps, gaps = [], []
     for path in sorted((shared / "data/coco/val").iterdir())[:20]:
         expected, result = reference(read_image(path)), tuned(read_image(path))
@@ -99,8 +100,8 @@ def test_drift_of_the_default_on_twenty_photos(starter, reference, shared):
             overlaps.append(max(each))
             gaps.append(abs(result.scores[np.argmax(each)] - score))
     assert len(overlaps) > 30
-    assert np.mean(overlaps) > 0.8
-    assert np.mean(gaps) < 0.15
+    assert np.mean(overlaps) > 0.9
+    assert np.mean(gaps) < 0.05
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -55,23 +57,27 @@ def test_streams_and_stills_do_not_disturb_each_other(tuned, street):
         tuned(street[10])
 
 
-def test_poor_warps_renew_the_keyframe_and_endless_cuts_stop_costing_double():
-    runs, errors = [], {}
+@pytest.mark.parametrize(
+    ("scene_error", "instance_error", "score", "expected"),
+    [
+        (0.1, 0.1, 0.6, "full warp warp warp warp"),
+        (0.1, 0.6, 0.6, "full warp full warp full"),
+        (0.1, 0.1, 0.4, "full warp full warp full"),
+        (0.9, 0.1, 0.6, "full warp full full full full"),  # endless cuts stop costing both paths
+    ],
+)
+def test_poor_warps_renew_the_keyframe(scene_error, instance_error, score, expected):
+    runs = []
 
     def run(frames, memory, remember):
         runs.append("warp" if memory else "full")
-        return Outcome([None], errors["scene"], errors["instances"], ("memory",), {})
+        result = SimpleNamespace(scores=np.array([score if memory else 1]))
+        return Outcome([result], scene_error, instance_error, ("memory",), {})
 
-    for scene, instances, expected in (
-        (0.1, 0.6, "full warp full warp full"),
-        (0.9, 0.1, "full warp full full full full"),
-    ):
-        errors.update(scene=scene, instances=instances)
-        runs.clear()
-        stream = Stream(run, 0.5, 5)
-        for _ in range(5):
-            stream(np.zeros((4, 4, 3), np.uint8))
-        assert runs == expected.split()
+    stream = Stream(run, 0.5, 5)
+    for _ in range(5):
+        stream(np.zeros((4, 4, 3), np.uint8))
+    assert runs == expected.split()
 
 
 def test_no_flow_weights_means_full_frames_and_says_so(tiny_file, street, caplog):
