@@ -98,7 +98,7 @@ def _losses(
     teacher: Yolact, propagator: MatchingPropagator, key: list[Tensor], current: list[Tensor]
 ) -> dict[str, Tensor]:
     with torch.autocast(key[0].device.type, torch.bfloat16, enabled=key[0].dtype == torch.bfloat16):
-        features, _ = propagator(current[0], *propagator.describe(key[0]), *key[1:])
+        features, *_ = propagator(current[0], *propagator.describe(key[0]), *key[1:])
     return flow_losses(teacher, features, Features(merge(*current[:2]), *current[1:]))
 
 

@@ -31,8 +31,8 @@ class _Reuse(nn.Module):
     def describe(self, lateral3: Tensor) -> tuple[()]:
         return ()
 
-    def forward(self, lateral3: Tensor, key4: Tensor, key5: Tensor) -> tuple[Features, Tensor]:
-        return Features(merge(lateral3, key4), key4, key5), key5[:, :1] * 0
+    def forward(self, lateral3: Tensor, key4: Tensor, key5: Tensor) -> tuple[Features, Tensor, Tensor]:
+        return Features(merge(lateral3, key4), key4, key5), key4[:, :1] * 0, key4[:, :2] * 0
 
 
 def without_warping(loaded: LoadedModel) -> LoadedModel:

@@ -31,6 +31,7 @@ class Prediction(NamedTuple):
     checksum: Tensor  # not finite if the network's output was not, or was the same everywhere
     # How badly the warp explains the whole frame, and the instances: 0 on a keyframe, about 1 after a cut.
     warp_errors: Tensor  # [2]
+    memory: Tensors = ()  # of fixed shapes; a keyframe's is added to the memory from `step`
 
 
 class Model(nn.Module, ABC):

@@ -1,7 +1,8 @@
 """YOLACT (Bolya et al., 2019) and YolactEdge (Liu et al., 2021)."""
 
 import re
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Literal
 
 import torch
@@ -15,6 +16,7 @@ from instseg_ros.nn.flow import Features, MatchingPropagator, Propagator
 from instseg_ros.nn.fpn import FeaturePyramid, merge
 from instseg_ros.nn.stage import Stage
 from instseg_ros.nn.yolact_heads import PROTONET_REACH, PredictionHead, protonet
+from instseg_ros.ops.anchoring import ANCHORS, MAX_CHANGE, anchored_scores, make_anchors
 from instseg_ros.ops.boxes import decode_boxes, grid_priors
 from instseg_ros.ops.masks import combine_prototypes
 from instseg_ros.ops.nms import fast_nms
@@ -94,7 +96,7 @@ class Yolact(Model):
             "prototypes": Stage(self, self.prototypes, ("p3",), ("prototypes",), takes_crops=True),
         }
         if memory:
-            outputs = *_HEAD_OUTPUTS, "mismatch"
+            outputs = *_HEAD_OUTPUTS, "mismatch", "shift"
             stages["propagate"] = Stage(self, self.propagate, ("image", *memory), outputs, _FLOAT_LAYERS)
         return stages
 
@@ -104,8 +106,8 @@ class Yolact(Model):
         return (*outputs, *self.propagator.describe(lateral3), merged4, merged5) if self.config.flow else outputs
 
     def propagate(self, image: Tensor, *memory: Tensor) -> Tensors:
-        features, mismatch = self.propagator(self.fpn.lateral(3, self._c3(image)), *memory)
-        return *self._heads(features), mismatch
+        features, *motion = self.propagator(self.fpn.lateral(3, self._c3(image)), *memory)
+        return *self._heads(features), *motion
 
     def prototypes(self, p3: Tensor) -> Tensors:
         return (self.proto_net(p3.permute(0, 3, 1, 2)).permute(0, 2, 3, 1),)
@@ -127,21 +129,28 @@ class Yolact(Model):
         return p3.permute(0, 2, 3, 1), *self.prediction_layers[0](levels)
 
     def step(self, stages: Stages, images: Tensor, memory: Tensors, lazy: bool) -> tuple[Tensors, Tensors]:
-        p3, *rest = stages["propagate"](images, *memory) if memory else stages["keyframe"](images)
+        if memory:
+            count = len(self.propagator.described) + 2
+            p3, *rest = *stages["propagate"](images, *memory[:count]), *memory[count:]
+        else:
+            p3, *rest = stages["keyframe"](images)
         outputs = p3 if lazy else stages["prototypes"](p3)[0], *rest
         return (outputs, ()) if memory else (outputs[: len(_HEAD_OUTPUTS)], outputs[len(_HEAD_OUTPUTS) :])
 
     def decode(self, outputs: Tensors, query: Query) -> Prediction:
-        source, offsets, logits, coefficients, *mismatch = (output.float() for output in outputs)
-        priors = priors_for(self.config, *query.size, logits.device)
+        source, offsets, logits, coefficients, *propagated = (output.float() for output in outputs)
         # A class's probability is at most the sigmoid of its lead over the background.
         lead = logits[:, 1:].amax(1) - logits[:, 0]
-        scores, labels, boxes, rows = self._detect(offsets, logits, lead, priors, query)
+        detect = partial(self._detect, offsets, logits, lead, priors_for(self.config, *query.size, logits.device))
+        if self.config.flow and self.config.flow.kind == "matching":
+            (scores, labels, boxes, rows), memory = _detect_steadily(detect, query, *propagated[1:])
+        else:
+            (scores, labels, boxes, rows), memory = detect(query), ()
         prototypes = self._prototypes_under(boxes, source, query.lazy_stages) if query.lazy_stages else source
         masks = combine_prototypes(prototypes, coefficients[rows].tanh(), boxes, self.config.crop_padding)
         checksum = (lead.sum() + offsets.sum() + masks.sum()) / (lead.amax() - lead.amin())
-        errors = _warp_errors(mismatch[0], masks, scores) if mismatch else checksum.new_zeros(2)
-        return Prediction(scores, labels, boxes, masks, checksum, errors)
+        errors = _warp_errors(propagated[0], masks, scores) if propagated else checksum.new_zeros(2)
+        return Prediction(scores, labels, boxes, masks, checksum, errors, memory)
 
     def _prototypes_under(self, boxes: Tensor, p3: Tensor, stages: Stages) -> Tensor:
         """The protonet is a third of the network, and masks read it only inside their boxes."""
@@ -169,6 +178,23 @@ class Yolact(Model):
         if prune:
             best, labels, kept = (column[best > 0] for column in (best, labels, kept))
         return best, classes[labels], boxes[kept], rows[kept]
+
+
+def _detect_steadily(
+    detect: Callable[[Query], Tensors], query: Query, shift: Tensor | None = None, anchors: Tensor | None = None
+) -> tuple[Tensors, Tensors]:
+    """Detect with scores anchored to the keyframe's. Return the detections and, on a keyframe, its anchors."""
+    wanted = query.min_scores
+    could_pass = torch.where(wanted < 1, wanted / MAX_CHANGE, wanted)
+    scores, labels, boxes, rows = detect(query._replace(min_scores=could_pass, limit=max(query.limit, ANCHORS)))
+    if shift is None or anchors is None:
+        memory: Tensors = (make_anchors(scores, labels, boxes),)
+    else:
+        scores, memory = anchored_scores(scores, labels, boxes, shift, anchors), ()
+    scores, order = (scores * (scores > wanted[labels])).sort(descending=True, stable=True)
+    count = query.limit if query.fixed else min(query.limit, int(scores.count_nonzero()))
+    order = order[:count]
+    return (scores[:count], labels[order], boxes[order], rows[order]), memory
 
 
 def _warp_errors(mismatch: Tensor, masks: Tensor, scores: Tensor) -> Tensor:

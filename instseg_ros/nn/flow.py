@@ -86,14 +86,15 @@ class Propagator(nn.Module):
 
     def forward(
         self, lateral3: Tensor, key_reduced: Tensor, key_outline: Tensor, key4: Tensor, key5: Tensor
-    ) -> tuple[Features, Tensor]:
-        """This frame's pyramid, and how badly the warp explains each of its stride-16 cells."""
+    ) -> tuple[Features, Tensor, Tensor]:
+        """This frame's pyramid, and for each stride-16 cell how badly the warp explains it and how far it moved."""
         reduced, outline = self.describe(lateral3)
         motion4, motion5 = self.flow_net(torch.cat((reduced, key_reduced), 1))
-        warped4 = warp(key4, motion4.flow * _FLOW_UNIT) * motion4.scale + motion4.bias
+        shift4 = motion4.flow * _FLOW_UNIT
+        warped4 = warp(key4, shift4) * motion4.scale + motion4.bias
         warped5 = warp(key5, motion5.flow * _FLOW_UNIT) * motion5.scale + motion5.bias
         features = Features(merge(lateral3, warped4), *self.refine(lateral3, warped4, warped5))
-        return features, _mismatch(outline, key_outline, motion4.flow * _FLOW_UNIT)
+        return features, _mismatch(outline, key_outline, shift4), shift4
 
     def refine(self, lateral3: Tensor, warped4: Tensor, warped5: Tensor) -> tuple[Tensor, Tensor]:
         lateral4 = resize(lateral3, warped4.shape[2:])
@@ -120,7 +121,7 @@ class MatchingPropagator(Propagator):
 
     def forward(
         self, lateral3: Tensor, key_reduced: Tensor, key_outline: Tensor, key4: Tensor, key5: Tensor
-    ) -> tuple[Features, Tensor]:
+    ) -> tuple[Features, Tensor, Tensor]:
         reduced, outline = self.describe(lateral3)
         with torch.autocast("cpu" if lateral3.is_meta else lateral3.device.type, enabled=False):  # BF16 blurs positions
             matched = self._match(*(self.embed(each.to(self.embed.weight.dtype)) for each in (outline, key_outline)))
@@ -134,7 +135,7 @@ class MatchingPropagator(Propagator):
         warped4 = warp(key4, shift4, "border") * (1 + motion4.scale) + motion4.bias
         warped5 = warp(key5, shift5, "border") * (1 + motion5.scale) + motion5.bias
         merged4, merged5 = self.refine(lateral3, warped4.to(key4.dtype), warped5.to(key5.dtype))
-        return Features(merge(lateral3, merged4), merged4, merged5), _mismatch(outline, key_outline, shift4)
+        return Features(merge(lateral3, merged4), merged4, merged5), _mismatch(outline, key_outline, shift4), shift4
 
     def _match(self, current: Tensor, key: Tensor) -> Tensor:
         """The expected shift from each cell to its like in the keyframe."""

@@ -19,14 +19,16 @@ def decode_boxes(offsets: Tensor, priors: Tensor) -> Tensor:
     return torch.cat((centres - halves, centres + halves), 1)
 
 
-def pairwise_iou(boxes: Tensor) -> Tensor:
-    """[..., N, 4] to [..., N, N]. Empty boxes overlap nothing."""
-    left, top, right, bottom = boxes.unbind(-1)
+def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
+    """[..., N, 4] and [..., M, 4] to [..., N, M]. Empty boxes overlap nothing."""
+    # Each coordinate is made contiguous, which lets the N x M operations vectorise.
+    rows, columns = first.movedim(-1, 0).contiguous()[..., :, None], second.movedim(-1, 0).contiguous()[..., None, :]
 
-    def overlap(low: Tensor, high: Tensor) -> Tensor:
-        end = torch.minimum(high[..., :, None], high[..., None, :])
-        return (end - torch.maximum(low[..., :, None], low[..., None, :])).clamp(min=0)
+    def overlap(axis: int) -> Tensor:
+        return (rows[axis + 2].minimum(columns[axis + 2]) - rows[axis].maximum(columns[axis])).relu_()
 
-    shared = overlap(left, right) * overlap(top, bottom)
-    areas = (right - left) * (bottom - top)
-    return shared / (areas[..., :, None] + areas[..., None, :] - shared).clamp(min=1e-12)
+    def area(boxes: Tensor) -> Tensor:
+        return (boxes[2] - boxes[0]) * (boxes[3] - boxes[1])
+
+    shared = overlap(0) * overlap(1)
+    return shared / (area(rows) + (area(columns) + 1e-12) - shared)

@@ -15,6 +15,7 @@ def fast_nms(
     a score of 0 is padding. No shape depends on the values, so this can run inside a CUDA graph.
     """
     scores, rows = scores.topk(min(per_class, scores.shape[1]), dim=1)
-    suppressed = (pairwise_iou(boxes[rows]) > iou_threshold).triu(1).any(1)
+    ranked = boxes[rows]
+    suppressed = (pairwise_iou(ranked, ranked) > iou_threshold).triu(1).any(1)
     best, order = scores.masked_fill(suppressed, 0).flatten().topk(min(limit, scores.numel()))
     return best, torch.div(order, max(rows.shape[1], 1), rounding_mode="floor"), rows.flatten()[order]

@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 import cv2
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,7 +42,7 @@ class Trace(NamedTuple):
 def trace_stages(
     model: Model, stages: Mapping[str, StageCall], backend: Backend, shape: Shape, bgr: Image | None = None
 ) -> Trace:
-    """Run an image as a keyframe and then, if the model can propagate, a shifted copy of it."""
+    """Run an image as a keyframe and then, if the model can propagate, a slightly turned and zoomed copy of it."""
     trace = Trace({}, {})
     definitions = model.stages()
 
@@ -59,8 +58,8 @@ def trace_stages(
 
     bgr = read_image(PROBE_PHOTO) if bgr is None else bgr
     height, width = bgr.shape[:2]
-    shift = np.array([[1, 0, 0.03 * width], [0, 1, 0.02 * height]])
-    moved = cv2.warpAffine(bgr, shift, (width, height), borderMode=cv2.BORDER_REFLECT)
+    motion = cv2.getRotationMatrix2D((width / 3, height / 3), 4, 1.08)
+    moved = cv2.warpAffine(bgr, motion, (width, height), borderMode=cv2.BORDER_REFLECT)
     recorders = {name: partial(record, name) for name in stages}
     first, second = (
         backend.prepare(torch.tensor(image, device=backend.device), shape.size).repeat(shape.batch, 1, 1, 1)

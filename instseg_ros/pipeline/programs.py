@@ -58,14 +58,15 @@ class HostProgram:
         watch.lap("resize")
         outputs, memory = compiled.model.step(compiled.stages, images, memory, lazy)
         watch.lap("network")
-        found = []
+        found, memories = [], []
         for frame, each in zip(frames, zip(*outputs, strict=True), strict=True):
             prediction = compiled.model.decode(each, query)
-            scores, labels, boxes, masks, checksum, errors = (tensor.numpy() for tensor in prediction)
+            scores, labels, boxes, masks, checksum, errors = (tensor.numpy() for tensor in prediction[:-1])
+            memories.append(prediction.memory)
             watch.lap("decode")
             found.append(Found(scores, labels, boxes, upsample_masks(masks, _size(frame)), float(checksum), errors))
             watch.lap("masks")
-        return found, memory
+        return found, (*memory, *map(torch.stack, zip(*memories, strict=True)))
 
 
 class _Packed(NamedTuple):
@@ -117,7 +118,7 @@ class GraphProgram:
         )
         columns = found.scores[..., None], found.labels[..., None], found.boxes, torch.stack(windows), status
         table = torch.cat([column.float() for column in columns], 2)
-        return _Packed(table, torch.cat(bits), found.masks, tuple(windows), memory)
+        return _Packed(table, torch.cat(bits), found.masks, tuple(windows), (*memory, *found.memory))
 
     @staticmethod
     def _unpack(

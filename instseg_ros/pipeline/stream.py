@@ -79,7 +79,9 @@ class _Keyframes:
 
     def _is_poor(self, outcome: Outcome) -> bool:
         # An object that the warp has lost leaves no mask to measure the error under, but it takes its score along.
-        faded = any(now < _KEPT_SCORE * then for now, then in zip(_total_scores(outcome), self._key_scores, strict=True))
+        faded = any(
+            now < _KEPT_SCORE * then for now, then in zip(_total_scores(outcome), self._key_scores, strict=True)
+        )
         return faded or outcome.instance_error > (self._warp_limit or 0)
 
     def _keyframe_due(self, shapes: list[tuple[int, ...]], stamp: float | None) -> str | None:
