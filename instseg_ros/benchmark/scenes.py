@@ -39,7 +39,7 @@ class Footage:
 
     def frame(self, case: Case, index: int, camera: int = 0) -> Image:
         if case.scene == "empty":  # a plain wall, with sensor noise
-            source = np.random.default_rng(index).integers(126, 130, (120, 160, 3), np.uint8)
+            source = np.random.default_rng(abs(index)).integers(126, 130, (120, 160, 3), np.uint8)
         elif case.scene == "crowd":
             parts = [self._at(index, part) for part in range(4)]
             source = np.vstack((np.hstack(parts[:2]), np.hstack(parts[2:])))

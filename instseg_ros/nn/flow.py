@@ -108,7 +108,7 @@ class Propagator(nn.Module):
 class MatchingPropagator(Propagator):
     """Starts FeatFlowNet from a match of every cell against the keyframe's.
 
-    Convolutions alone take days of training to learn to match; with this head start, minutes are enough.
+    Convolutions are slow to learn matching from scratch; with this head start, minutes of fitting are enough.
     P3 is merged from the refined P4, so that masks gain from the refinement too.
     """
 

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from instseg_ros.core.instances import MaskCrop
 from instseg_ros.nn.yolact_heads import PROTONET_REACH, protonet
+from instseg_ros.ops.anchoring import anchored_scores, make_anchors
 from instseg_ros.ops.masks import combine_prototypes, upsample_masks
 from instseg_ros.ops.nms import fast_nms
 from instseg_ros.ops.packing import mask_windows, pack_masks
@@ -108,3 +109,13 @@ def test_a_shift_of_whole_cells_moves_features():
     features = torch.randn(1, 3, 9, 14)
     shift = (cell_size(features) * torch.tensor([2, 1]).view(1, 2, 1, 1)).expand(1, 2, 9, 14)
     torch.testing.assert_close(warp(features, shift), F.pad(features[..., 1:, 2:], (0, 2, 0, 1)), atol=1e-4, rtol=0)
+
+
+def test_scores_are_inherited_by_one_twin_and_within_limits():
+    here, there = torch.tensor([0.1, 0.1, 0.2, 0.2]), torch.tensor([0.6, 0.6, 0.9, 0.9])
+    anchors = make_anchors(torch.tensor([0.9, 0.5]), torch.tensor([0, 0]), torch.stack((there, here)))
+    right = torch.tensor([0.1, 0, 0.1, 0])
+    shift = torch.tensor([-0.2, 0]).view(2, 1, 1).expand(2, 4, 4)
+    boxes = torch.stack((here, here + 0.02, here, there)) + right
+    scores = anchored_scores(torch.tensor([0.3, 0.3, 0.3, 0.1]), torch.tensor([0, 0, 1, 0]), boxes, shift, anchors)
+    assert scores.tolist() == pytest.approx([0.5, 0.3, 0.3, 0.25])

@@ -98,3 +98,11 @@ def test_a_batch_stream_equals_separate_streams(reference, street):
         for result, stream, frame in zip(batch(frames), singles, frames, strict=True):
             np.testing.assert_allclose(result.scores, stream(frame).scores, atol=0.02)
     assert not result.keyframe
+
+
+def test_scores_do_not_flicker_in_a_still_scene(tuned, street):
+    stream = tuned.stream()
+    key, propagated = stream(street[125]), stream(street[125])
+    assert not propagated.keyframe
+    assert len(key) >= 2
+    assert propagated.scores[:2].tolist() == key.scores[:2].tolist()

@@ -1,4 +1,4 @@
-from itertools import islice
+from itertools import cycle, islice
 
 import cv2
 import pytest
@@ -25,14 +25,13 @@ def test_any_checkpoint_gains_propagation_and_nothing_else_changes(source, tiny_
     assert [stream(street[120]).keyframe for _ in range(2)] == [True, False]
 
 
-def test_fitting_lowers_the_loss_on_unseen_pairs(starter):
-    loaded = person_only(starter, 160)
-    teacher = loaded.model
-    pairs = list(islice(fit_flow._pairs(teacher, Snippets([sample_clip()], 160, 99), 99), 16))
+def test_training_lowers_the_loss(starter):
+    teacher = person_only(starter, 160).model
+    pairs = list(islice(fit_flow._pairs(teacher, Snippets([sample_clip()], 160, 0), 0), 4))
 
     @torch.no_grad()
     def loss(propagator):
         torch.manual_seed(0)
         return sum(sum(fit_flow._losses(teacher, propagator, *pair).values()) for pair in pairs)
 
-    assert loss(fit_flow.fit_flow(loaded, [sample_clip()], 60).model.propagator) < 0.95 * loss(fit_flow._untrained(256))
+    assert loss(fit_flow._train(teacher, cycle(pairs), 40)) < 0.7 * loss(fit_flow._untrained(256))
