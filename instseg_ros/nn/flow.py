@@ -154,6 +154,7 @@ class MatchingPropagator(Propagator):
 
 def _mismatch(outline: Tensor, key_outline: Tensor, shift: Tensor) -> Tensor:
     """Squared error after warping, scaled so that unrelated frames average about 1."""
+    outline, key_outline = outline[:, :_REDUCED], key_outline[:, :_REDUCED]  # a sample of the channels is enough
     mean = outline.mean((2, 3), keepdim=True)
     current, warped = outline - mean, warp(key_outline, shift, "border") - mean
     energy = (current.square() + warped.square()).mean((1, 2, 3), keepdim=True)

@@ -3,6 +3,9 @@
 import logging
 from collections.abc import Callable, Sequence
 
+import cv2
+import numpy as np
+
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.images import Image, check_image
 from instseg_ros.core.instances import Instances
@@ -15,6 +18,7 @@ _log = logging.getLogger(__name__)
 MAX_CAMERAS = 32
 _MAX_KEYFRAME_AGE = 1.0  # seconds
 _KEPT_SCORE = 0.5  # of the keyframe's total
+_SCENE_CUT_LEVELS = 30  # mean change of an 8x8 thumbnail, out of 255
 _SCENE_CUT_ERROR = 0.7  # fast footage stays below 0.65, and unrelated frames are above 0.8
 
 
@@ -49,6 +53,7 @@ class _Keyframes:
         self._memory: Tensors = ()
         self._shapes: list[tuple[int, ...]] = []
         self._key_scores: list[float] = []
+        self._last_thumbnails: Image = np.zeros(0)
         self._age = 0
         self._frames_to_run_in_full = 0
         self._key_stamp: float | None = None
@@ -57,8 +62,9 @@ class _Keyframes:
     def _step(self, frames: Sequence[Image], stamp: float | None) -> list[Instances]:
         frames = [check_image(frame) for frame in frames]
         shapes = [frame.shape for frame in frames]
-        self.keyframe_reason = self._keyframe_due(shapes, stamp)
-        self._last_stamp = stamp
+        thumbnails = np.stack([_thumbnail(frame) for frame in frames])
+        self.keyframe_reason = self._keyframe_due(shapes, thumbnails, stamp)
+        self._last_stamp, self._last_thumbnails = stamp, thumbnails
         if self.keyframe_reason is None:
             outcome = self._run(frames, self._memory, False)
             if outcome.scene_error <= _SCENE_CUT_ERROR:
@@ -84,7 +90,7 @@ class _Keyframes:
         )
         return faded or outcome.instance_error > (self._warp_limit or 0)
 
-    def _keyframe_due(self, shapes: list[tuple[int, ...]], stamp: float | None) -> str | None:
+    def _keyframe_due(self, shapes: list[tuple[int, ...]], thumbnails: Image, stamp: float | None) -> str | None:
         if self._warp_limit is None:
             return "no flow weights"
         if self._age >= self._interval:
@@ -97,7 +103,15 @@ class _Keyframes:
             return "time jump"
         if stamp is not None and self._key_stamp is not None and stamp - self._key_stamp > _MAX_KEYFRAME_AGE:
             return "time gap"
+        # Most cuts are plain to see, and catching them here saves running both paths.
+        if np.abs(thumbnails - self._last_thumbnails).mean((1, 2, 3)).max() > _SCENE_CUT_LEVELS:
+            return "scene cut"
         return "poor warp" if self._frames_to_run_in_full else None
+
+
+def _thumbnail(frame: Image) -> Image:
+    """Sampled first, so that its cost does not grow with the frame."""
+    return cv2.resize(cv2.resize(frame, (48, 48)), (8, 8), interpolation=cv2.INTER_AREA).astype(np.int16)
 
 
 def _total_scores(outcome: Outcome) -> list[float]:

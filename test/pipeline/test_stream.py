@@ -27,6 +27,12 @@ def test_a_cut_is_run_in_full(tuned, street):
     assert reasons(stream, street[135:139]) == ["first frame", None, "scene cut", None]
 
 
+def test_a_cut_that_keeps_the_colours_is_caught_by_the_warp(tuned, street):
+    faint = [frame // 4 + 100 for frame in street[136:138]]
+    assert np.abs(faint[0].astype(int) - faint[1]).mean() < 20
+    assert reasons(tuned.stream(), faint) == ["first frame", "scene cut"]
+
+
 def test_an_object_that_appears_in_a_blank_scene_is_found_at_once(tuned, street):
     stream = tuned.stream()
     assert reasons(stream, [np.zeros_like(street[0])] * 2) == ["first frame", None]
