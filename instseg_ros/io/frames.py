@@ -16,18 +16,21 @@ from instseg_ros.core.images import Image, check_size
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
+_JPEG_END = b"\xff\xd9"
 
 
 def decode_image(content: bytes | memoryview, flags: int = cv2.IMREAD_COLOR) -> Image:
     """Decode a file's bytes to BGR, after checking from its header that the size is within limits."""
     try:
-        with PIL.Image.open(BytesIO(content)) as header:
+        with PIL.Image.open(file := BytesIO(content)) as header:
             check_size(header.height, header.width)
+            # OpenCV 4 fills the missing part of a JPEG with grey, and reports success.
+            is_cut_short = header.format == "JPEG" and _JPEG_END not in file.read()
     except PIL.Image.DecompressionBombError as error:
         raise InputError(f"the image is too large: {error}") from error
     except OSError as error:
         raise InputError(f"its {len(content)} bytes are not an image in a known format") from error
-    image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    image = None if is_cut_short else cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     if image is None:
         raise InputError("the image is truncated or corrupt")
     return image
