@@ -42,4 +42,4 @@ def pack_masks(soft_masks: Tensor, windows: Tensor, image_size: tuple[int, int],
     )
     grid = torch.stack(centres, 2)[None, None] * 2 - 1
     values = F.grid_sample(soft_masks[None, None], grid, padding_mode="border", align_corners=False)[0, 0, 0]
-    return (((values > 0.5) & (pixel < width * height)) * (128 >> bit)).sum(1).to(torch.uint8)
+    return (((values > 0.5) & (pixel < width * height)) * (torch.full_like(bit, 128) >> bit)).sum(1).to(torch.uint8)

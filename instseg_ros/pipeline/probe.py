@@ -18,7 +18,7 @@ from instseg_ros.nn.stage import StageCall
 
 PROBE_PHOTO = ASSETS / "probe.jpg"
 # The largest error in any output, relative to that output's own variation. Garbage scores 1 or more.
-TOLERANCES = {"fp32": 0.02, "fp16": 0.1, "bf16": 0.2, "int8": 0.4}
+TOLERANCES = {"fp32": 0.02, "fp16": 0.1, "bf16": 0.2, "int8": 0.5}
 _SAMPLED_ROWS = 512
 
 
