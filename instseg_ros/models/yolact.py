@@ -89,8 +89,13 @@ class Yolact(Model):
     def warp_limit(self) -> float | None:
         return self.config.flow.warp_limit if self.config.flow else None
 
+    @property
+    def _memory_names(self) -> tuple[str, ...]:
+        """What the keyframe stage hands to the propagate stage."""
+        return (*self.propagator.described, "key4", "key5") if self.config.flow else ()
+
     def stages(self) -> dict[str, Stage]:
-        memory = (*self.propagator.described, "key4", "key5") if self.config.flow else ()
+        memory = self._memory_names
         stages = {
             "keyframe": Stage(self, self.keyframe, ("image",), (*_HEAD_OUTPUTS, *memory)),
             "prototypes": Stage(self, self.prototypes, ("p3",), ("prototypes",), takes_crops=True),
@@ -130,7 +135,7 @@ class Yolact(Model):
 
     def step(self, stages: Stages, images: Tensor, memory: Tensors, lazy: bool) -> tuple[Tensors, Tensors]:
         if memory:
-            count = len(self.propagator.described) + 2
+            count = len(self._memory_names)
             p3, *rest = *stages["propagate"](images, *memory[:count]), *memory[count:]
         else:
             p3, *rest = stages["keyframe"](images)

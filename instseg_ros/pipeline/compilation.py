@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -24,8 +23,6 @@ from instseg_ros.models.checkpoint import digest_tensors
 from instseg_ros.models.loading import LoadedModel
 from instseg_ros.nn.stage import Stage, StageCall
 from instseg_ros.pipeline.probe import PROBE_PHOTO, Shape, Trace, check_agreement, trace_stages
-
-_log = logging.getLogger(__name__)
 
 BACKENDS: dict[str, type[Backend]] = {each.name: each for each in (TensorRtBackend, OpenVinoBackend, TorchBackend)}
 NOT_CALIBRATED = "the checkpoint has no INT8 calibration; `instseg export --calibrate IMAGES --output FILE` adds one"
