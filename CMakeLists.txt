@@ -7,6 +7,7 @@ endif()
 
 find_package(ament_cmake REQUIRED)
 find_package(ament_cmake_python REQUIRED)
+find_package(builtin_interfaces REQUIRED)
 find_package(rosidl_default_generators REQUIRED)
 find_package(sensor_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
@@ -28,7 +29,7 @@ foreach(target IN LISTS imported)
 endforeach()
 
 file(GLOB interfaces RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS msg/*.msg srv/*.srv)
-rosidl_generate_interfaces(${PROJECT_NAME} ${interfaces} DEPENDENCIES sensor_msgs std_msgs)
+rosidl_generate_interfaces(${PROJECT_NAME} ${interfaces} DEPENDENCIES builtin_interfaces sensor_msgs std_msgs)
 
 file(GLOB executables CONFIGURE_DEPENDS scripts/instseg*)
 

@@ -16,7 +16,7 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	$(BIN)/python -m instseg_ros.ros.demo $(if $(INPUT),"$$INPUT")
+	$(BIN)/python -m instseg_ros.ros.demo $(if $(INPUT),"$$INPUT") $(if $(TRACK),--track)
 
 test: setup
 	$(BIN)/pytest

@@ -6,16 +6,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from instseg_ros.core.errors import InstsegError
-    from instseg_ros.core.instances import Instances
+    from instseg_ros.core.instances import Instances, TrackState
     from instseg_ros.pipeline.segmenter import Segmenter
+    from instseg_ros.pipeline.tracker import Tracker
 
 # A checkout imported ahead of the installed copy must still find the generated msg and srv.
 __path__ = extend_path(__path__, __name__)
 __version__ = "0.1.0"
-__all__ = ["Instances", "InstsegError", "Segmenter"]
+__all__ = ["Instances", "InstsegError", "Segmenter", "TrackState", "Tracker"]
 
 # Loaded on first use, so that subscribers import the messages without importing torch.
-_HOMES = {"Instances": "core.instances", "InstsegError": "core.errors", "Segmenter": "pipeline.segmenter"}
+_HOMES = {
+    "Instances": "core.instances",
+    "InstsegError": "core.errors",
+    "Segmenter": "pipeline.segmenter",
+    "TrackState": "core.instances",
+    "Tracker": "pipeline.tracker",
+}
 
 
 def __getattr__(name: str) -> Any:

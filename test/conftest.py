@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from instseg_ros import Segmenter
+from instseg_ros import Segmenter, Tracker
 from instseg_ros.io.frames import Video, read_image
 from instseg_ros.io.sample import sample_clip
 from instseg_ros.models.loading import load_model
 from instseg_ros.pipeline.probe import PROBE_PHOTO
+from stage import Stage
 from support import tiny_model
 
 # Keep DDS on this machine and away from other ROS processes.
@@ -59,6 +60,22 @@ def portrait_photo():
 def street():
     """The sample clip. Frames 108 to 136 show a cyclist, and 137 cuts to another street."""
     return list(Video.open(sample_clip()).frames())
+
+
+@pytest.fixture(scope="session")
+def stage(street, portrait_photo):
+    return Stage(street, portrait_photo)
+
+
+@pytest.fixture(scope="session")
+def shared_tracker():
+    return Tracker(max_objects=3, patience=40)
+
+
+@pytest.fixture
+def tracker(shared_tracker):
+    shared_tracker.reset()
+    return shared_tracker
 
 
 @pytest.fixture(scope="session")

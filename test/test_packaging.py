@@ -1,9 +1,12 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 import instseg_ros
 from instseg_ros.core.files import ASSETS
-from instseg_ros.core.settings import NodeSettings
+from instseg_ros.core.settings import NodeSettings, TrackerNodeSettings
+from instseg_trainer.settings import Training
 
 ROOT = Path(__file__).parents[1]
 
@@ -14,8 +17,8 @@ def test_colcon_and_pip_state_one_version():
 
 def test_every_subpackage_is_in_the_wheel():
     listed = (ROOT / "pyproject.toml").read_text()
-    for marker in (ROOT / "instseg_ros").rglob("__init__.py"):
-        name = ".".join(marker.parent.relative_to(ROOT).parts)
+    for marker in (each for top in ("instseg_ros", "trainer", "plugins") for each in (ROOT / top).rglob("__init__.py")):
+        name = "instseg_" + ".".join(marker.parent.relative_to(ROOT).parts).removeprefix("instseg_")
         assert f'    "{name}",\n' in listed or marker.parent.name in ("msg", "srv")
 
 
@@ -25,6 +28,9 @@ def test_bundled_weights_stay_under_50_mb_and_have_cards():
     assert all(file.with_suffix(".md").is_file() for file in files)
 
 
-def test_every_parameter_is_documented():
-    page = (ROOT / "docs/ros.md").read_text()
-    assert [name for name in NodeSettings.model_fields if f"| `{name}` |" not in page] == []
+@pytest.mark.parametrize(
+    ("settings", "page"), [(NodeSettings, "ros"), (TrackerNodeSettings, "tracking"), (Training, "training")]
+)
+def test_every_parameter_is_documented(settings, page):
+    text = (ROOT / f"docs/{page}.md").read_text().replace("`--", "`").replace("-", "_")
+    assert [name for name in settings.model_fields if f"`{name}`" not in text] == []

@@ -9,6 +9,7 @@ from tqdm import trange
 from instseg_ros.benchmark.scenes import SIZES, Case, Footage, select_for
 from instseg_ros.benchmark.timings import Report, Timings
 from instseg_ros.pipeline.segmenter import Segmenter
+from instseg_ros.pipeline.tracker import Tracker
 
 BLOCK = 25  # frames of the chosen path for each frame of the plain one, in a round
 FEW, MANY = Case(scene="crowd", instances=5), Case(scene="crowd", instances=100)
@@ -21,8 +22,8 @@ def cases_for(segmenter: Segmenter) -> list[Case]:
     return [*cases, EIGHT_CAMERAS] if on_gpu(segmenter) else cases
 
 
-def on_gpu(segmenter: Segmenter) -> bool:
-    return segmenter.backend != "openvino" and torch.cuda.is_available()
+def on_gpu(model: Segmenter | Tracker) -> bool:
+    return model.backend != "openvino" and torch.cuda.is_available()
 
 
 class Player:

@@ -12,6 +12,7 @@ from instseg_ros.io.frames import Video
 from instseg_ros.pipeline.segmenter import Segmenter
 
 SIZES = {"320x240": (320, 240), "640x480": (640, 480), "1080p": (1920, 1080), "4K": (3840, 2160)}
+_TRACKING_SIZE = {"480p": (854, 480)}
 _KEPT_FRAMES = 250
 _KEPT_SIZE = 960, 540
 
@@ -45,7 +46,7 @@ class Footage:
             source = np.vstack((np.hstack(parts[:2]), np.hstack(parts[2:])))
         else:
             source = self._at(index, camera)
-        return cv2.resize(source, SIZES[case.size])
+        return cv2.resize(source, (SIZES | _TRACKING_SIZE)[case.size])
 
     def _at(self, index: int, quarter: int) -> Image:
         return self._frames[(index + quarter * len(self._frames) // 8) % len(self._frames)]

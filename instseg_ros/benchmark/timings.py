@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from instseg_ros.core.errors import InstsegError
+
 Report = dict[str, Any]
 
 
@@ -23,6 +25,8 @@ class Timings:
     def summary(self) -> Report:
         """In milliseconds. Ratios use the mean, because the median would hide the keyframes."""
         times = [each for kind in self._by_kind.values() for each in kind]
+        if not times:
+            raise InstsegError("no frame could be timed: the tracker did not hold the objects cut from this video")
         return {
             **_spread(times),
             "instances": float(np.mean(self._instances)),

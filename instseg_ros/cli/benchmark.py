@@ -3,7 +3,6 @@
 import os
 import platform
 from argparse import ArgumentParser, Namespace
-from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -14,13 +13,16 @@ from instseg_ros.benchmark.python_api import on_gpu, time_python_api
 from instseg_ros.benchmark.scenes import Footage
 from instseg_ros.benchmark.targets import judge
 from instseg_ros.benchmark.timings import Report
+from instseg_ros.benchmark.tracking import judge_tracking, measure_growth, time_tracking
 from instseg_ros.core.errors import InputError, InstsegError
 from instseg_ros.core.settings import BackendChoice, ModelChoice, Streaming, add_options, read_options
 from instseg_ros.io.coco import read_dataset
 from instseg_ros.io.sample import sample_clip
 from instseg_ros.io.writing import write_json
-from instseg_ros.models.loading import load_model
+from instseg_ros.models.loading import LoadedModel, load_model
+from instseg_ros.models.tracking import TrackerModel
 from instseg_ros.pipeline.segmenter import Segmenter
+from instseg_ros.pipeline.tracker import Tracker
 
 _PARTS = ("cli", "ros", "start-up", "memory")
 
@@ -30,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--rounds", type=int, default=10, help="Each is 25 frames a case. Default: %(default)s")
     parser.add_argument("--skip", nargs="+", choices=_PARTS, default=[], help="Parts to leave out.")
     parser.add_argument("--accuracy", type=Path, nargs=2, metavar=("COCO_JSON", "IMAGES"), help="Also measure mask AP.")
-    parser.add_argument("--plot", type=Path, help="With --accuracy, draw it against speed. Needs matplotlib.")
+    parser.add_argument("--plot", type=Path, help="With --accuracy, draw it against speed.")
     parser.add_argument("--authors-ms", type=float, help="The authors' time for a frame on this machine, to compare.")
     parser.add_argument("--json", type=Path, help="Also write every figure to this file.")
     parser.add_argument("--check", action="store_true", help="Exit with an error if a target is missed.")
@@ -40,12 +42,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     if arguments.rounds < 1:
         raise InputError("--rounds must be at least 1")
-    if arguments.plot and not (arguments.accuracy and find_spec("matplotlib")):
-        raise InputError("--plot needs --accuracy, and matplotlib")
+    if arguments.plot and not arguments.accuracy:
+        raise InputError("--plot needs --accuracy")
     if arguments.accuracy:
         read_dataset(arguments.accuracy[0])  # a fault in it should not wait for the timing
-    report = _measure(arguments)
-    targets = list(judge(report, arguments.authors_ms))
+    loaded = load_model(arguments.model, arguments.weights)
+    if isinstance(loaded.model, TrackerModel):
+        if arguments.accuracy:
+            raise InputError("a tracker's accuracy comes from `instseg evaluate`")
+        report = _measure_tracker(arguments, loaded)
+        targets = list(judge_tracking(report))
+    else:
+        report = _measure(arguments, loaded)
+        targets = list(judge(report, arguments.authors_ms))
     report["targets"] = [target._asdict() | {"met": target.met} for target in targets]
     _print(report)
     if arguments.json:
@@ -56,17 +65,32 @@ def run(arguments: Namespace) -> None:
         raise InstsegError(f"missed: {'; '.join(missed)}")
 
 
-def _measure(arguments: Namespace) -> Report:
-    settings = read_options(arguments, ModelChoice, BackendChoice, Streaming)
-    clip, rounds = arguments.input or sample_clip(), arguments.rounds
-    footage, loaded = Footage(clip), load_model(arguments.model, arguments.weights)
-    chosen = Segmenter(loaded, backend=arguments.backend, precision=arguments.precision)
-    plain = Segmenter(loaded, backend="torch", precision="fp32")
-    report: Report = {
+def _describe(chosen: Segmenter | Tracker) -> Report:
+    return {
         "machine": torch.cuda.get_device_name() if on_gpu(chosen) else f"{os.cpu_count()} {platform.machine()} cores",
         "chosen": f"{chosen.backend} {chosen.precision}",
         "on_gpu": on_gpu(chosen),
-        "python": time_python_api(chosen, plain, footage, arguments.keyframe_interval, rounds),
+    }
+
+
+def _measure_tracker(arguments: Namespace, loaded: LoadedModel) -> Report:
+    footage = Footage(arguments.input or sample_clip())
+    chosen = Tracker(loaded, backend=arguments.backend, precision=arguments.precision)
+    plain = Tracker(loaded, backend="torch", precision="fp32")
+    report = _describe(chosen) | {"python": time_tracking(chosen, plain, footage, arguments.rounds)}
+    if "memory" not in arguments.skip:
+        report["growth"] = measure_growth(chosen, footage, arguments.rounds)
+    return report
+
+
+def _measure(arguments: Namespace, loaded: LoadedModel) -> Report:
+    settings = read_options(arguments, ModelChoice, BackendChoice, Streaming)
+    clip, rounds = arguments.input or sample_clip(), arguments.rounds
+    footage = Footage(clip)
+    chosen = Segmenter(loaded, backend=arguments.backend, precision=arguments.precision)
+    plain = Segmenter(loaded, backend="torch", precision="fp32")
+    report = _describe(chosen) | {
+        "python": time_python_api(chosen, plain, footage, arguments.keyframe_interval, rounds)
     }
     parts = {
         "cli": lambda: processes.time_command_line(settings, footage, rounds),
@@ -91,6 +115,7 @@ def _print(report: Report) -> None:
             ours, plain = paths["chosen"], paths["plain"]["mean"]
             figures = "".join(f"{ours[name]:8.1f}" if name in ours else " " * 8 for name in ("mean", "median", "p99"))
             parts = ", ".join(f"{name} {ms:.1f}" for name, ms in ours.get("parts", {}).items())
+            parts += f"seeding {ours['seed']:.0f}" if "seed" in ours else ""
             print(f"  {case:26}{figures}{plain:8.1f}{plain / ours['mean']:7.1f}x  {parts}")
     print()
     if "start_up" in report:

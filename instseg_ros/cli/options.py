@@ -2,9 +2,19 @@
 
 from argparse import ArgumentParser, Namespace
 
-from instseg_ros.core.settings import BackendChoice, ModelChoice, Selection, Streaming, add_options, read_options
-from instseg_ros.models.loading import LoadedModel
+from instseg_ros.core.images import Image
+from instseg_ros.core.settings import (
+    BackendChoice,
+    ModelChoice,
+    Selection,
+    Streaming,
+    Tracking,
+    add_options,
+    read_options,
+)
+from instseg_ros.models.loading import LoadedModel, load_model
 from instseg_ros.pipeline.segmenter import Segmenter
+from instseg_ros.pipeline.tracker import Tracker
 
 
 def add_segmenter_options(parser: ArgumentParser) -> None:
@@ -14,3 +24,9 @@ def add_segmenter_options(parser: ArgumentParser) -> None:
 def make_segmenter(arguments: Namespace, loaded: LoadedModel | None = None) -> Segmenter:
     settings = read_options(arguments, BackendChoice, Selection)
     return Segmenter(loaded, **settings) if loaded else Segmenter(arguments.model, arguments.weights, **settings)
+
+
+def make_tracker(arguments: Namespace, frame: Image, loaded: LoadedModel | None = None) -> Tracker:
+    """With engines for frames like this one."""
+    loaded = loaded or load_model(arguments.model, arguments.weights)
+    return Tracker(loaded, frame_size=frame.shape[:2], **read_options(arguments, BackendChoice, Tracking))

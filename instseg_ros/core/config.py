@@ -53,9 +53,9 @@ def read_model_file(model: str | Path) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise ModelError(f"model file {path} must hold `name: value` lines")
     fields = {name: value for name, value in fields.items() if value is not None}
-    weights = str(fields.get("weights", ""))
-    if weights and "://" not in weights:
-        fields["weights"] = str(path.parent / Path(weights.replace("\\", "/")).expanduser())
+    for name in ("weights", "backbone_weights"):
+        if (weights := str(fields.get(name, ""))) and "://" not in weights:
+            fields[name] = str(path.parent / Path(weights.replace("\\", "/")).expanduser())
     if (base := fields.pop("extends", None)) is None:
         return fields
     if str(base).lower() not in model_names():

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from instseg_ros.core.errors import InputError
+
+MAX_ID = 0xFFFF  # what a mono16 image holds
+
+
+class TrackState(IntEnum):
+    TRACKED = 0
+    OCCLUDED = 1  # not seen in this frame, but still looked for
+    LOST = 2  # given up; seed it again
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +38,24 @@ class MaskCrop:
     @classmethod
     def pack(cls, x: int, y: int, pixels: NDArray[np.bool_]) -> MaskCrop:
         return cls(x, y, pixels.shape[1], pixels.shape[0], np.packbits(pixels))
+
+    @classmethod
+    def around(cls, pixels: NDArray[Any], x: int = 0, y: int = 0) -> MaskCrop:
+        """The tightest crop of a mask whose own corner is at `x`, `y`."""
+        rows = np.flatnonzero(pixels.any(1))
+        if not len(rows):
+            return cls(0, 0, 0, 0, np.zeros(0, np.uint8))
+        band = pixels[rows[0] : rows[-1] + 1]
+        columns = np.flatnonzero(band.any(0))
+        return cls.pack(x + int(columns[0]), y + int(rows[0]), band[:, columns[0] : columns[-1] + 1])
+
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        return self.x, self.y, self.x + self.width, self.y + self.height
+
+    @property
+    def area(self) -> int:
+        return int(np.count_nonzero(self.pixels()))
 
     @property
     def window(self) -> tuple[slice, slice]:
@@ -51,10 +78,13 @@ class Instances:
     crops: Sequence[MaskCrop]
     image_size: tuple[int, int]  # height, width
     keyframe: bool = True  # False when deep features were propagated from an earlier frame
+    track_ids: NDArray[np.int64] | None = None  # from 1; each lasts as long as its object is followed
+    states: list[TrackState] | None = None  # a tracker's; a track that is not TRACKED has an empty mask
 
     def __post_init__(self) -> None:
-        if len({len(field) for field in (self.boxes, self.scores, self.labels, self.names, self.crops)}) > 1:
-            raise InputError("boxes, scores, labels, names and crops differ in length")
+        columns = self.boxes, self.scores, self.labels, self.names, self.crops, self.track_ids, self.states
+        if len({len(column) for column in columns if column is not None}) > 1:
+            raise InputError("boxes, scores, labels, names, crops, track ids and states differ in length")
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -69,6 +99,8 @@ class Instances:
             labels=self.labels[rows],
             names=[self.names[row] for row in rows],
             crops=[self.crops[row] for row in rows],
+            track_ids=None if self.track_ids is None else self.track_ids[rows],
+            states=None if self.states is None else [self.states[row] for row in rows],
         )
 
     def masks(self) -> NDArray[np.bool_]:
@@ -85,6 +117,12 @@ class Instances:
     def class_image(self) -> NDArray[np.uint16]:
         """Each pixel's label plus one, with the same owners as `instance_image`."""
         return self._paint(self.labels + 1)
+
+    def track_image(self) -> NDArray[np.uint16]:
+        """Each pixel's track id; 0 is background."""
+        if self.track_ids is None or self.track_ids.max(initial=0) > MAX_ID:
+            raise InputError(f"these instances have no track ids, or ids above {MAX_ID}")
+        return self._paint(self.track_ids)
 
     def _paint(self, values: NDArray[Any]) -> NDArray[np.uint16]:
         image = np.zeros(self.image_size, np.uint16)

@@ -55,10 +55,28 @@ class Selection(StrictModel):
         return [self.score_threshold if label in wanted or not wanted else 1.0 for label in range(len(class_names))]
 
 
-class NodeSettings(Streaming, Selection, BackendChoice, ModelChoice):
+class Camera(StrictModel):
     reliability: Literal["auto", "reliable", "best_effort"] = Field(
         "auto", description="Of the image subscription: auto (the camera's), reliable or best_effort."
     )
+
+
+class NodeSettings(Camera, Streaming, Selection, BackendChoice, ModelChoice):
+    pass
+
+
+class TrackerChoice(ModelChoice):
+    model: str = Field("frtm", description="A tracker's name, a YAML file or a .safetensors checkpoint.")
+
+
+class Tracking(StrictModel):
+    max_objects: int = Field(16, ge=1, le=64, description="The most tracks at once, not counting lost ones.")
+    patience: int = Field(90, ge=0, le=100_000, description="A track that is unseen for more frames than this is lost.")
+    online_updates: bool = Field(True, description="Whether tracks go on learning how their objects look.")
+
+
+class TrackerNodeSettings(Camera, Tracking, BackendChoice, TrackerChoice):
+    history: float = Field(5.0, ge=0, le=60, description="Seconds of frames to keep, for seeds that arrive late.")
 
 
 def find_class(name: str, class_names: Sequence[str]) -> list[int]:
@@ -77,12 +95,12 @@ def validate(kind: type[Settings], values: dict[str, Any]) -> Settings:
 
 def add_options(parser: ArgumentParser, *kinds: type[StrictModel]) -> None:
     for name, field in (item for kind in kinds for item in kind.model_fields.items()):
-        default = field.default or ""
+        default = "" if field.default == () else field.default
         parser.add_argument(
             f"--{name.replace('_', '-')}",
-            type=type(default),
+            type=str if isinstance(default, bool) else type(default),  # pydantic reads true, yes, false and no
             default=default,
-            help=f"{field.description} Default: {default}" if default else field.description,
+            help=f"{field.description} Default: {default}" if default not in ("", 0, -1) else field.description,
         )
 
 

@@ -2,19 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from io import StringIO
-from pathlib import Path, PureWindowsPath
-from typing import Any
+from pathlib import Path
 
-from pycocotools import mask as coco_mask
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 from tqdm import tqdm
 
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.settings import find_class
-from instseg_ros.io.coco import CocoDataset, CocoImage, read_dataset, result_records
+from instseg_ros.evaluation.scoring import Matching, Record
+from instseg_ros.io.coco import CocoDataset, ImageFolder, read_dataset, result_records, to_rle
 from instseg_ros.io.frames import read_image
 from instseg_ros.pipeline.segmenter import Segmenter
 
@@ -26,9 +21,9 @@ def evaluate_coco(segmenter: Segmenter, annotations: Path, images: Path) -> dict
     if not any(not annotation.iscrowd for annotation in dataset.annotations):
         raise InputError(f"{annotations} has no objects to score against")
     category_ids = _match_categories(dataset, segmenter.class_names)
-    paths = [_locate(image, images) for image in dataset.images]
+    paths = list(map(ImageFolder(images).find, (image.file_name for image in dataset.images)))
     truth = _ground_truth(dataset, annotations)
-    results: list[dict[str, Any]] = []
+    results: list[Record] = []
     for image, path in zip(tqdm(dataset.images, "evaluating", unit="image", disable=None), paths, strict=True):
         bgr = read_image(path)
         if bgr.shape[:2] != (image.height, image.width):
@@ -36,7 +31,16 @@ def evaluate_coco(segmenter: Segmenter, annotations: Path, images: Path) -> dict
                 f"{path} is {bgr.shape[1]}x{bgr.shape[0]}, but is annotated as {image.width}x{image.height}"
             )
         results += result_records(segmenter(bgr), str(image.id), category_ids)
-    return {"images": len(paths), **_score(truth, results, "segm", "mask"), **_score(truth, results, "bbox", "box")}
+    listed = [image.model_dump() | {"id": str(image.id)} for image in dataset.images]
+    categories = {category.id for category in dataset.categories}
+    masks, boxes = (Matching(listed, categories, truth, results, kind) for kind in ("segm", "bbox"))
+    return {
+        "images": len(paths),
+        "mask_ap": masks.ap,
+        "mask_ap50": masks.ap50,
+        "box_ap": boxes.ap,
+        "box_ap50": boxes.ap50,
+    }
 
 
 def _match_categories(dataset: CocoDataset, class_names: Sequence[str]) -> dict[int, int]:
@@ -51,51 +55,19 @@ def _match_categories(dataset: CocoDataset, class_names: Sequence[str]) -> dict[
     return {found[0]: category for category, found in labels.items() if found and category in used}
 
 
-def _locate(image: CocoImage, folder: Path) -> Path:
-    """Labelling tools store paths from other machines, so the bare name is tried too."""
-    stored = PureWindowsPath(image.file_name.strip())
-    for path in (folder / stored.as_posix(), folder / stored.name):
-        if path.is_file():
-            return path
-    raise InputError(f"image {image.file_name!r} is not in {folder}; give its folder with --images")
-
-
-def _ground_truth(dataset: CocoDataset, source: Path) -> COCO:
-    images = {str(image.id): image.model_dump() | {"id": str(image.id)} for image in dataset.images}
-    categories = {category.id: category.model_dump() for category in dataset.categories}
-    if len(images) < len(dataset.images):
+def _ground_truth(dataset: CocoDataset, source: Path) -> list[Record]:
+    sizes = {str(image.id): (image.height, image.width) for image in dataset.images}
+    categories = {category.id for category in dataset.categories}
+    if len(sizes) < len(dataset.images):
         raise InputError(f"{source} gives two images the same id")
-    truth = _index({"images": list(images.values()), "categories": list(categories.values()), "annotations": []})
-    annotations = []
+    records = []
     for number, annotation in enumerate(dataset.annotations, 1):
-        # Renumbered, because pycocotools takes id 0 for "no match".
-        record = annotation.model_dump(mode="json") | {"id": number, "image_id": str(annotation.image_id)}
-        if record["image_id"] not in images or annotation.category_id not in categories:
+        image = str(annotation.image_id)
+        if image not in sizes or annotation.category_id not in categories:
             raise InputError(f"annotation {number} of {source} names an image or category that is not listed")
         try:
-            record["segmentation"] = truth.annToRLE(record)
-            record["area"] = annotation.area or float(coco_mask.area(record["segmentation"]))
-        except Exception as error:  # pycocotools raises the base class for a bad shape
+            mask = to_rle(annotation.segmentation, sizes[image])
+        except InputError as error:
             raise InputError(f"annotation {number} of {source} has no usable mask") from error
-        annotations.append(record)
-    return _index(truth.dataset | {"annotations": annotations})
-
-
-def _index(dataset: dict[str, Any]) -> COCO:
-    index = COCO()
-    index.dataset = dataset
-    with redirect_stdout(StringIO()):
-        index.createIndex()
-    return index
-
-
-def _score(truth: COCO, results: list[dict[str, Any]], kind: str, name: str) -> dict[str, float]:
-    # Area only sorts objects into size ranges, which are not reported.
-    found = [result | {"id": number, "area": 1} for number, result in enumerate(results, 1)]
-    evaluation = COCOeval(truth, _index(truth.dataset | {"annotations": found}), kind)
-    evaluation.params.areaRng, evaluation.params.areaRngLbl = evaluation.params.areaRng[:1], ["all"]
-    with redirect_stdout(StringIO()):
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return {f"{name}_ap": 100 * float(evaluation.stats[0]), f"{name}_ap50": 100 * float(evaluation.stats[1])}
+        records.append(annotation.model_dump(mode="json") | {"image_id": image, "segmentation": mask})
+    return records

@@ -1,8 +1,11 @@
 """COCO annotation and result files."""
 
 import json
+import warnings
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from instseg_ros.core.errors import InputError, describe_invalid
 from instseg_ros.core.instances import Instances, MaskCrop
+from instseg_ros.io.frames import IMAGE_SUFFIXES, find_files
 
 
 class CocoImage(BaseModel):
@@ -30,7 +34,6 @@ class CocoAnnotation(BaseModel):
     category_id: int
     segmentation: list[list[float]] | dict[str, Any]
     bbox: tuple[float, float, float, float]
-    area: float | None = None
     iscrowd: int = 0
 
 
@@ -47,6 +50,55 @@ def read_dataset(path: Path) -> CocoDataset:
         raise InputError(f"{path} is not a COCO instances file: {describe_invalid(error)}") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from error
+
+
+class ImageFolder:
+    """Finds images by names that were stored on other machines."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def find(self, file_name: str) -> Path:
+        stored = PureWindowsPath(file_name.strip())
+        for path in (self._folder / stored.as_posix(), self._folder / stored.name):
+            if path.is_file():
+                return path
+        # Cityscapes' converter names each image after its label file, and leaves out the city's folder.
+        found = self._by_name.get(stored.name.replace("_gtFine_", "_").casefold(), [])
+        if len(found) > 1:
+            raise InputError(f"image {file_name!r} could be {found[0]} or {found[1]}")
+        if not found:
+            raise InputError(f"image {file_name!r} is not in {self._folder}; give its folder with --images")
+        return found[0]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        index: dict[str, list[Path]] = {}
+        with suppress(InputError):
+            for path in find_files([self._folder], IMAGE_SUFFIXES):
+                index.setdefault(path.name.casefold(), []).append(path)
+        return index
+
+
+def to_rle(segmentation: Any, image_size: tuple[int, int]) -> dict[str, Any]:
+    """Polygons, or run lengths as a list or a string, in pycocotools' own form."""
+    try:
+        if isinstance(segmentation, list):
+            polygons = [each for each in segmentation if len(each) >= 6 and np.abs(each).max() < 1e6]
+            return coco_mask.merge(coco_mask.frPyObjects(polygons, *image_size))
+        if tuple(segmentation["size"]) == image_size:
+            is_list = isinstance(segmentation["counts"], list)
+            return coco_mask.frPyObjects(segmentation, *image_size) if is_list else dict(segmentation)
+    except Exception as error:  # pycocotools raises the base class for a bad shape
+        raise InputError("it has no usable mask") from error
+    raise InputError(f"its mask has the size {segmentation['size']}, and its image {list(image_size)}")
+
+
+def decode_segmentation(segmentation: Any, image_size: tuple[int, int]) -> MaskCrop:
+    rle = to_rle(segmentation, image_size)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools' own, under NumPy 2
+        return MaskCrop.around(coco_mask.decode(rle))
 
 
 def encode_rle(crop: MaskCrop, image_size: tuple[int, int]) -> dict[str, Any]:

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cache
 from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from instseg_ros.core.config import ModelConfig
@@ -22,7 +24,7 @@ class Query(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """One image's result on the backend's device, best first. Rows that score 0 are padding."""
+    """One image's result on the backend's device, in any order. Rows that score 0 are padding."""
 
     scores: Tensor  # [N]
     labels: Tensor  # [N]
@@ -34,8 +36,8 @@ class Prediction(NamedTuple):
     memory: Tensors = ()  # of fixed shapes; a keyframe's is added to the memory from `step`
 
 
-class Model(nn.Module, ABC):
-    """Weights, the fixed-shape stages that use them, and the glue between those."""
+class Network(nn.Module, ABC):
+    """Weights, and the fixed-shape stages that use them: all that loading and compiling need."""
 
     config_class: ClassVar[type[ModelConfig]]
 
@@ -43,14 +45,32 @@ class Model(nn.Module, ABC):
         super().__init__()
         self.config = config
 
+    @abstractmethod
+    def stages(self) -> dict[str, Stage]:
+        """The parts that backends compile."""
+
+    @abstractmethod
+    def exercise(self, stages: Stages, first: Tensor, second: Tensor) -> None:
+        """Run every stage on inputs like real ones, given two frames of one scene."""
+
+    @classmethod
+    def adopt_published(cls, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Give our names to the tensors of a checkpoint as the model's authors saved it."""
+        return tensors
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """From [N, H, W, 3] RGB between 0 and 255 to a backbone's input."""
+        mean, std = _statistics(self.config.pixel_mean, self.config.pixel_std, images.device, images.dtype)
+        return (images.permute(0, 3, 1, 2) - mean) / std
+
+
+class Model(Network):
+    """A network that finds instances, and the glue between its stages."""
+
     @property
     def warp_limit(self) -> float | None:
         """The instances' warp error past which a new keyframe is due, or None if the model cannot propagate."""
         return None
-
-    @abstractmethod
-    def stages(self) -> dict[str, Stage]:
-        """The parts that backends compile."""
 
     @abstractmethod
     def step(self, stages: Stages, images: Tensor, memory: Tensors, lazy: bool) -> tuple[Tensors, Tensors]:
@@ -64,7 +84,12 @@ class Model(nn.Module, ABC):
     def decode(self, outputs: Tensors, query: Query) -> Prediction:
         """Find the instances in one image's outputs."""
 
-    @classmethod
-    def adopt_published(cls, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Give our names to the tensors of a checkpoint as the model's authors saved it."""
-        return tensors
+    def exercise(self, stages: Stages, first: Tensor, second: Tensor) -> None:
+        if memory := self.step(stages, first, (), False)[1]:
+            self.step(stages, second, memory, False)
+
+
+@cache
+def _statistics(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device, dtype: torch.dtype) -> Tensors:
+    """Cached, because a CUDA graph cannot copy constants from the host."""
+    return tuple(torch.tensor(rgb, dtype=dtype, device=device).view(1, 3, 1, 1) for rgb in (mean, std))

@@ -2,6 +2,8 @@
 
 import hashlib
 import pickle
+import re
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from instseg_ros.nn.stage import Calibration
 
 FORMAT_VERSION = 1
 _METADATA_KEY = "instseg_ros"
+_MAX_SKIPPED = 8
 
 
 class BackboneSource(StrictModel):
@@ -61,15 +64,33 @@ def read_checkpoint(path: Path, prefix: str = "") -> tuple[dict[str, Tensor], He
         raise ModelError(f"{path} has a damaged header: {describe_invalid(error)}") from error
 
 
+class _Inert:
+    """Stands in for any class or function that a pickle names, and builds an empty mapping."""
+
+    def __new__(cls, *_: object) -> Any:
+        return OrderedDict()
+
+
 def _read_state_dict(path: Path) -> dict[str, Tensor]:
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise ModelError(f"{path} is not a checkpoint of tensors alone; loading more could run code") from error
-    except Exception as error:  # unpickling damaged bytes can raise nearly anything
-        raise ModelError(f"{path} is truncated or not a torch checkpoint ({first_line(error)})") from error
-    if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
-        raise ModelError(f"{path} is not a state dict: it must map layer names to tensors")
+    """Training code often saves its own objects beside the weights. Those are skipped, never built."""
+    skipped: list[Any] = []
+    refusal = f"{path} is not a checkpoint of tensors alone; loading more could run code"
+    while True:
+        try:
+            with torch.serialization.safe_globals(skipped):
+                state = torch.load(path, map_location="cpu", weights_only=True)
+            break
+        except pickle.UnpicklingError as error:
+            named = re.search(r"GLOBAL (\S+) was not an allowed global", str(error))
+            if named is None or len(skipped) == _MAX_SKIPPED:
+                raise ModelError(refusal) from error
+            skipped.append((_Inert, named[1]))
+        except Exception as error:  # unpickling damaged bytes can raise nearly anything
+            raise ModelError(f"{path} is truncated or not a torch checkpoint ({first_line(error)})") from error
+    if isinstance(state, dict):
+        state = next((state[key] for key in ("model", "state_dict") if isinstance(state.get(key), dict)), state)
+    if not isinstance(state, dict) or not state or not all(isinstance(value, Tensor) for value in state.values()):
+        raise ModelError(refusal if skipped else f"{path} is not a state dict: it must map layer names to tensors")
     return {str(name).removeprefix("module."): tensor for name, tensor in state.items()}
 
 

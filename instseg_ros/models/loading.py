@@ -12,7 +12,7 @@ from torch import Tensor
 
 from instseg_ros.core.config import merge_fields, model_names, read_model_file
 from instseg_ros.core.errors import ModelError, describe_invalid
-from instseg_ros.models.base import Model
+from instseg_ros.models.base import Network
 from instseg_ros.models.checkpoint import BackboneSource, Header, digest_tensors, read_checkpoint, write_checkpoint
 from instseg_ros.models.hub import HUB, locate_weights
 from instseg_ros.models.registry import model_class
@@ -25,7 +25,7 @@ _ARCHITECTURE = ("family", "backbone")
 
 @dataclass
 class LoadedModel:
-    model: Model
+    model: Network
     calibration: Calibration = field(default_factory=dict)
     backbone: BackboneSource | None = None
 
@@ -65,7 +65,11 @@ def load_model(model: str | Path = "yolactedge", weights: str | Path | None = No
             model = _layout_of(path)
             fields = read_model_file(model) | fields
         tensors = model_class(str(fields.get("family"))).adopt_published(tensors)
-    fields = {name: value for name, value in fields.items() if name not in ("description", "weights")}
+        if "backbone_weights" in fields:
+            tensors |= _read_resnet(locate_weights(fields["backbone_weights"]))
+    fields = {
+        name: value for name, value in fields.items() if name not in ("description", "weights", "backbone_weights")
+    }
     network = _build(fields, f"model {model}")
     _fill(network, tensors, f"{path} does not fit model {model}")
     return LoadedModel(network, header.calibration, header.backbone) if header else LoadedModel(network)
@@ -93,17 +97,23 @@ def _expand_hub_name(reference: str) -> str:
 
 def read_backbone(source: BackboneSource) -> dict[str, Tensor]:
     path = locate_weights(source.weights)
-    tensors = {
-        "backbone."
-        + re.sub(r"^layer(\d)", lambda n: f"layers.{int(n[1]) - 1}", name.removeprefix(source.prefix)): value
-        for name, value in read_checkpoint(path, source.prefix)[0].items()
-    }
+    tensors = _read_resnet(path, source.prefix)
     if digest_tensors(tensors) != source.digest:
         raise ModelError(f"{path} is not the backbone that this model was trained on; delete it to download it again")
     return tensors
 
 
-def _build(fields: dict[str, Any], subject: str) -> Model:
+def _read_resnet(path: Path, prefix: str = "") -> dict[str, Tensor]:
+    """From torchvision's layout, without its classifier."""
+    named = ((name.removeprefix(prefix), tensor) for name, tensor in read_checkpoint(path, prefix)[0].items())
+    return {
+        "backbone." + re.sub(r"^layer(\d)", lambda n: f"layers.{int(n[1]) - 1}", name): tensor
+        for name, tensor in named
+        if not name.startswith("fc.")
+    }
+
+
+def _build(fields: dict[str, Any], subject: str) -> Network:
     family = model_class(str(fields.get("family")))
     try:
         config = family.config_class.model_validate(fields)
@@ -113,7 +123,7 @@ def _build(fields: dict[str, Any], subject: str) -> Model:
         return family(config)
 
 
-def _fill(model: Model, tensors: dict[str, Tensor], subject: str) -> None:
+def _fill(model: Network, tensors: dict[str, Tensor], subject: str) -> None:
     def is_weight(name: str) -> bool:
         return not name.endswith("num_batches_tracked")
 

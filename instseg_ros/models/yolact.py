@@ -18,8 +18,8 @@ from instseg_ros.nn.stage import Stage
 from instseg_ros.nn.yolact_heads import PROTONET_REACH, PredictionHead, protonet
 from instseg_ros.ops.anchoring import ANCHORS, MAX_CHANGE, anchored_scores, make_anchors
 from instseg_ros.ops.boxes import decode_boxes, grid_priors
-from instseg_ros.ops.masks import combine_prototypes
-from instseg_ros.ops.nms import fast_nms
+from instseg_ros.ops.masks import combine_prototypes, crispness
+from instseg_ros.ops.nms import fast_nms, vote
 from instseg_ros.ops.regions import apply_in_regions, covering_regions
 from instseg_ros.ops.warp import resize
 
@@ -59,6 +59,8 @@ class YolactConfig(ModelConfig):
     nms_iou: float = Field(0.5, gt=0, le=1)
     nms_per_class: int = Field(200, ge=1, le=1000)
     crop_padding: float = Field(1, ge=0)  # prototype cells that a mask may reach past its box
+    voting: bool = False  # a survivor of NMS takes the mean box and mask coefficients of those that overlap it
+    crisp_mask: float = Field(0, ge=0, le=1)  # a mask that is vaguer than this has its score lowered
     flow: FlowConfig | None = None
 
 
@@ -119,14 +121,18 @@ class Yolact(Model):
 
     def full_trunk(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """C3's lateral, and the merged features of levels 4 and 5."""
+        return self.laterals(*self.backbone_levels(image))
+
+    def backbone_levels(self, image: Tensor) -> Tensors:
         c3 = self._c3(image)
-        c4, c5 = self.backbone.deep(c3)
+        return c3, *self.backbone.deep(c3)
+
+    def laterals(self, c3: Tensor, c4: Tensor, c5: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         merged5 = self.fpn.lateral(5, c5)
         return self.fpn.lateral(3, c3), merge(self.fpn.lateral(4, c4), merged5), merged5
 
     def _c3(self, image: Tensor) -> Tensor:
-        mean, std = _normalisation(self.config, image.device, image.dtype)
-        return self.backbone.shallow((image.permute(0, 3, 1, 2) - mean) / std)
+        return self.backbone.shallow(self.normalise(image))
 
     def _heads(self, features: Features) -> Tensors:
         p3 = self.fpn.smooth(3, features.merged3)
@@ -146,13 +152,17 @@ class Yolact(Model):
         source, offsets, logits, coefficients, *propagated = (output.float() for output in outputs)
         # A class's probability is at most the sigmoid of its lead over the background.
         lead = logits[:, 1:].amax(1) - logits[:, 0]
-        detect = partial(self._detect, offsets, logits, lead, priors_for(self.config, *query.size, logits.device))
+        priors = priors_for(self.config, *query.size, logits.device)
+        detect = partial(self._detect, offsets, logits, coefficients, lead, priors)
         if self.config.flow and self.config.flow.kind == "matching":
-            (scores, labels, boxes, rows), memory = _detect_steadily(detect, query, *propagated[1:])
+            (scores, labels, boxes, weights), memory = _detect_steadily(detect, query, *propagated[1:])
         else:
-            (scores, labels, boxes, rows), memory = detect(query), ()
+            (scores, labels, boxes, weights), memory = detect(query), ()
         prototypes = self._prototypes_under(boxes, source, query.lazy_stages) if query.lazy_stages else source
-        masks = combine_prototypes(prototypes, coefficients[rows].tanh(), boxes, self.config.crop_padding)
+        masks = combine_prototypes(prototypes, weights, boxes, self.config.crop_padding)
+        if self.config.crisp_mask:
+            scores = scores * (crispness(masks) / self.config.crisp_mask).clamp(max=1).square()
+            scores = scores * (scores > query.min_scores[labels])
         checksum = (lead.sum() + offsets.sum() + masks.sum()) / (lead.amax() - lead.amin())
         errors = _warp_errors(propagated[0], masks, scores) if propagated else checksum.new_zeros(2)
         return Prediction(scores, labels, boxes, masks, checksum, errors, memory)
@@ -165,15 +175,22 @@ class Yolact(Model):
         apply_in_regions(lambda crop: stages["prototypes"](crop)[0], p3, regions, PROTONET_REACH, prototypes)
         return prototypes
 
-    def _detect(self, offsets: Tensor, logits: Tensor, lead: Tensor, priors: Tensor, query: Query) -> Tensors:
-        """Scores, labels, boxes and prior rows. Pruning skips only priors and classes that cannot give a result."""
+    def _detect(
+        self, offsets: Tensor, logits: Tensor, coefficients: Tensor, lead: Tensor, priors: Tensor, query: Query
+    ) -> Tensors:
+        """Scores, labels, boxes and prototype weights. Pruning skips only what cannot change a result."""
         min_scores, prune = query.min_scores, not query.fixed
-        rows, classes = (torch.arange(count, device=logits.device) for count in (len(logits), len(min_scores)))
+        classes = torch.arange(len(min_scores), device=logits.device)
         if prune:
-            rows = rows[lead.sigmoid() >= min_scores.min().clamp(min=self.config.candidate_score)]
-            offsets, logits, priors = offsets[rows], logits[rows], priors[rows]
-        scores = logits.softmax(1)[:, 1:]
-        scores = scores * ((scores > min_scores) & (scores.amax(1, keepdim=True) > self.config.candidate_score))
+            # Voters need not pass the threshold, so that it does not change a mask.
+            floor = self.config.candidate_score
+            rows = (lead.sigmoid() >= (floor if self.config.voting else min_scores.min().clamp(min=floor))).nonzero()[
+                :, 0
+            ]
+            offsets, logits, coefficients, priors = offsets[rows], logits[rows], coefficients[rows], priors[rows]
+        support = logits.softmax(1)[:, 1:]
+        support = support * (support.amax(1, keepdim=True) > self.config.candidate_score)
+        scores = support * (support > min_scores)
         per_class = self.config.nms_per_class
         if prune:
             counts = scores.count_nonzero(0)
@@ -182,7 +199,11 @@ class Yolact(Model):
         best, labels, kept = fast_nms(boxes, scores.T, self.config.nms_iou, per_class, query.limit)
         if prune:
             best, labels, kept = (column[best > 0] for column in (best, labels, kept))
-        return best, classes[labels], boxes[kept], rows[kept]
+        labels = classes[labels]
+        if not self.config.voting:
+            return best, labels, boxes[kept], coefficients[kept].tanh()
+        shares = vote(boxes[kept], boxes, support.T[labels], self.config.nms_iou)
+        return best, labels, shares @ boxes, shares @ coefficients.tanh()
 
 
 def _detect_steadily(
@@ -191,7 +212,7 @@ def _detect_steadily(
     """Detect with scores anchored to the keyframe's. Return the detections and, on a keyframe, its anchors."""
     wanted = query.min_scores
     could_pass = torch.where(wanted < 1, wanted / MAX_CHANGE, wanted)
-    scores, labels, boxes, rows = detect(query._replace(min_scores=could_pass, limit=max(query.limit, ANCHORS)))
+    scores, labels, boxes, weights = detect(query._replace(min_scores=could_pass, limit=max(query.limit, ANCHORS)))
     if shift is None or anchors is None:
         memory: Tensors = (make_anchors(scores, labels, boxes),)
     else:
@@ -199,7 +220,7 @@ def _detect_steadily(
     scores, order = (scores * (scores > wanted[labels])).sort(descending=True, stable=True)
     count = query.limit if query.fixed else min(query.limit, int(scores.count_nonzero()))
     order = order[:count]
-    return (scores[:count], labels[order], boxes[order], rows[order]), memory
+    return (scores[:count], labels[order], boxes[order], weights[order]), memory
 
 
 def _warp_errors(mismatch: Tensor, masks: Tensor, scores: Tensor) -> Tensor:
@@ -218,14 +239,6 @@ def priors_for(config: YolactConfig, height: int, width: int, device: torch.devi
         sizes = torch.stack((sides / width, sides / height), 1)
         levels.append(grid_priors(-(-height >> level), -(-width >> level), sizes))
     return torch.cat(levels).to(device)
-
-
-@cache
-def _normalisation(config: YolactConfig, device: torch.device, dtype: torch.dtype) -> Tensors:
-    """Cached, because a CUDA graph cannot copy constants from the host."""
-    return tuple(
-        torch.tensor(rgb, dtype=dtype, device=device).view(1, 3, 1, 1) for rgb in (config.pixel_mean, config.pixel_std)
-    )
 
 
 MODEL = Yolact

@@ -1,12 +1,13 @@
 """Backbones, split at stride 8 so that non-keyframes can stop there."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Literal
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-BackboneName = Literal["resnet50", "resnet101", "darknet53", "mobilenetv2"]
+BackboneName = Literal["resnet18", "resnet50", "resnet101", "darknet53", "mobilenetv2"]
 
 
 class Backbone(nn.Module):
@@ -36,7 +37,23 @@ def _conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: 
     return [nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False), nn.BatchNorm2d(outputs)]
 
 
+class BasicBlock(nn.Module):
+    expansion = 1
+
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = _conv_norm(inputs, width, 3, stride)
+        self.conv2, self.bn2 = _conv_norm(width, width, 3)
+        self.downsample = nn.Sequential(*(_conv_norm(inputs, width, 1, stride) if inputs != width else []))
+
+    def forward(self, features: Tensor) -> Tensor:
+        hidden = self.bn1(self.conv1(features)).relu_()
+        return self.bn2(self.conv2(hidden)).add_(self.downsample(features)).relu_()
+
+
 class Bottleneck(nn.Module):
+    expansion = 4
+
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
         self.conv1, self.bn1 = _conv_norm(inputs, width, 1)
@@ -53,20 +70,25 @@ class Bottleneck(nn.Module):
 
 class ResNet(Backbone):
     taps = (1, 2, 3)
-    channels = (512, 1024, 2048)
 
-    def __init__(self, depths: tuple[int, ...]) -> None:
+    def __init__(self, block: type[BasicBlock | Bottleneck], depths: tuple[int, ...]) -> None:
         super().__init__()
+        self.c2_channels = 64 * block.expansion
+        self.channels = 2 * self.c2_channels, 4 * self.c2_channels, 8 * self.c2_channels
         self.conv1, self.bn1 = _conv_norm(3, 64, 7, 2)
         self.layers = nn.ModuleList()
         inputs = 64
         for width, stride, depth in zip((64, 128, 256, 512), (1, 2, 2, 2), depths, strict=True):
-            rest = (Bottleneck(4 * width, width, 1) for _ in range(depth - 1))
-            self.layers.append(nn.Sequential(Bottleneck(inputs, width, stride), *rest))
-            inputs = 4 * width
+            rest = (block(block.expansion * width, width, 1) for _ in range(depth - 1))
+            self.layers.append(nn.Sequential(block(inputs, width, stride), *rest))
+            inputs = block.expansion * width
 
     def stem(self, image: Tensor) -> Tensor:
         return F.max_pool2d(self.bn1(self.conv1(image)).relu_(), 3, 2, 1)
+
+    def levels(self, image: Tensor) -> list[Tensor]:
+        """C2 to C5."""
+        return list(accumulate(self.layers, lambda features, layer: layer(features), initial=self.stem(image)))[1:]
 
 
 def _leaky_unit(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
@@ -134,8 +156,9 @@ class MobileNetV2(Backbone):
 
 
 BACKBONES: dict[BackboneName, Callable[[], Backbone]] = {
-    "resnet50": lambda: ResNet((3, 4, 6, 3)),
-    "resnet101": lambda: ResNet((3, 4, 23, 3)),
+    "resnet18": lambda: ResNet(BasicBlock, (2, 2, 2, 2)),
+    "resnet50": lambda: ResNet(Bottleneck, (3, 4, 6, 3)),
+    "resnet101": lambda: ResNet(Bottleneck, (3, 4, 23, 3)),
     "darknet53": Darknet53,
     "mobilenetv2": MobileNetV2,
 }

@@ -19,6 +19,11 @@ def decode_boxes(offsets: Tensor, priors: Tensor) -> Tensor:
     return torch.cat((centres - halves, centres + halves), 1)
 
 
+def encode_boxes(boxes: Tensor, priors: Tensor) -> Tensor:
+    centres = ((boxes[:, :2] + boxes[:, 2:]) / 2 - priors[:, :2]) / (_CENTRE_VARIANCE * priors[:, 2:])
+    return torch.cat((centres, ((boxes[:, 2:] - boxes[:, :2]) / priors[:, 2:]).log() / _SIZE_VARIANCE), 1)
+
+
 def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
     """[..., N, 4] and [..., M, 4] to [..., N, M]. Empty boxes overlap nothing."""
     # Each coordinate is made contiguous, which lets the N x M operations vectorise.
@@ -32,3 +37,11 @@ def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
 
     shared = overlap(0) * overlap(1)
     return shared / (area(rows) + (area(columns) + 1e-12) - shared)
+
+
+def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
+    """Row by row: IoU, less the share of the enclosing box that neither covers (Rezatofighi et al., 2019)."""
+    shared = (first[:, 2:].minimum(second[:, 2:]) - first[:, :2].maximum(second[:, :2])).relu().prod(1)
+    union = (first[:, 2:] - first[:, :2]).prod(1) + (second[:, 2:] - second[:, :2]).prod(1) - shared
+    hull = (first[:, 2:].maximum(second[:, 2:]) - first[:, :2].minimum(second[:, :2])).prod(1)
+    return shared / union + union / hull - 1

@@ -19,3 +19,10 @@ def fast_nms(
     suppressed = (pairwise_iou(ranked, ranked) > iou_threshold).triu(1).any(1)
     best, order = scores.masked_fill(suppressed, 0).flatten().topk(min(limit, scores.numel()))
     return best, torch.div(order, max(rows.shape[1], 1), rounding_mode="floor"), rows.flatten()[order]
+
+
+def vote(winners: Tensor, boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """[N, P]: each box's share in each winner, by overlap and by its [N, P] score for that winner's class."""
+    ious = pairwise_iou(winners, boxes)
+    weights = scores * ious * (ious >= iou_threshold)
+    return weights / (weights.sum(1, keepdim=True) + 1e-12)

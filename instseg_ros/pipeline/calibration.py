@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from instseg_ros.backends.torch_backend import TorchBackend
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.images import Image
-from instseg_ros.models.base import Model
+from instseg_ros.models.base import Network
 from instseg_ros.nn.stage import Calibration, fold_batch_norms, input_key, output_key
 from instseg_ros.pipeline.probe import Shape, trace_stages
 
 CALIBRATION_IMAGES = 64
 
 
-def calibrate(model: Model, images: Iterable[Image]) -> Calibration:
+def calibrate(model: Network, images: Iterable[Image]) -> Calibration:
     """The extremes around each convolution, averaged over the images so that rare outliers are clipped."""
     extremes: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
     calls: Counter[str] = Counter()

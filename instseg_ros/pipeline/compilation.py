@@ -18,9 +18,10 @@ from instseg_ros.backends.openvino_backend import OpenVinoBackend
 from instseg_ros.backends.tensorrt_backend import TensorRtBackend
 from instseg_ros.backends.torch_backend import TorchBackend
 from instseg_ros.core.errors import BackendError, InputError
-from instseg_ros.models.base import Model
+from instseg_ros.models.base import Network
 from instseg_ros.models.checkpoint import digest_tensors
 from instseg_ros.models.loading import LoadedModel
+from instseg_ros.models.tracking import USUAL_FRAME, TrackerModel
 from instseg_ros.nn.stage import Stage, StageCall
 from instseg_ros.pipeline.probe import PROBE_PHOTO, Shape, Trace, check_agreement, trace_stages
 
@@ -30,7 +31,7 @@ NOT_CALIBRATED = "the checkpoint has no INT8 calibration; `instseg export --cali
 
 @dataclass(frozen=True)
 class Compiled:
-    model: Model
+    model: Network
     backend: Backend
     stages: dict[str, StageCall]
     shape: Shape
@@ -45,6 +46,8 @@ class Compiler:
 
     def shape(self, precision: str, portrait: bool = False, batch: int = 1) -> Shape:
         """fp32 is the reference, and always takes the square that the model was trained on."""
+        if isinstance(self._model, TrackerModel):
+            return Shape(*self._model.working_size(*USUAL_FRAME[:: -1 if portrait else 1]))
         config = self._model.config
         long, short = (
             config.input_size,
@@ -60,16 +63,16 @@ class Compiler:
             raise BackendError(NOT_CALIBRATED)
         reference = self._reference(shape)
         try:
-            model = cast(Model, backend.adapt(self._model))
+            model = cast(Network, backend.adapt(self._model))
             stages = {name: backend.compile(build) for name, build in self._builds(model, shape, reference).items()}
             samples = trace_stages(model, stages, backend, shape).samples
         except RuntimeError as error:
             raise BackendError(f"it failed to start: {' '.join(str(error).split())[:400]}") from error
-        expected = cached("probe", (self._key, shape), lambda: safetensors.torch.save(reference().samples))
+        expected = cached("probe", (self.key, shape), lambda: safetensors.torch.save(reference().samples))
         error_size = check_agreement(samples, safetensors.torch.load(expected), backend.precision)
         return Compiled(model, backend, stages, shape, error_size)
 
-    def choose(self, backend: str, precision: str) -> tuple[Compiled, str]:
+    def choose(self, backend: str, precision: str, shape: Shape | None = None) -> tuple[Compiled, str]:
         """The fastest allowed choice that works, and a sentence on why. Only `auto` allows more than one."""
         refusals: dict[str, list[str]] = {}
 
@@ -79,7 +82,7 @@ class Compiler:
         for kind, candidate in _candidates(backend, precision):
             label = f"{kind.name} {candidate}"
             try:
-                compiled = self.compile(kind(candidate), self.shape(candidate))
+                compiled = self.compile(kind(candidate), shape or self.shape(candidate))
             except BackendError as error:
                 refusals.setdefault(str(error), []).append(label)
                 continue
@@ -91,22 +94,21 @@ class Compiler:
         """torch fp32 on the probe photo, run only if the cache lacks something."""
         return cache(lambda: trace_stages(self._model, self._model.stages(), TorchBackend("fp32", "cpu"), shape))
 
-    def _builds(self, model: Model, shape: Shape, reference: Callable[[], Trace]) -> dict[str, Build]:
+    def _builds(self, model: Network, shape: Shape, reference: Callable[[], Trace]) -> dict[str, Build]:
         def build(name: str, stage: Stage) -> Build:
-            return Build(
-                name, stage, self._calibration, f"{self._key}/{shape}/{name}", lambda: reference().inputs[name]
-            )
+            return Build(name, stage, self._calibration, f"{self.key}/{shape}/{name}", lambda: reference().inputs[name])
 
         return {name: build(name, stage) for name, stage in model.stages().items()}
 
     @cached_property
-    def _key(self) -> str:
+    def key(self) -> str:
         """Covers the code that defines the graphs, so that a warm start need not export them to compare."""
         package = Path(instseg_ros.__file__).parent
         sources = [
             file for layer in ("ops", "nn", "models", "backends") for file in sorted((package / layer).glob("*.py"))
         ]
-        sources += [Path(inspect.getfile(part)) for part in (type(self._model), trace_stages)]
+        layers = {type(each) for each in self._model.modules() if not type(each).__module__.startswith("torch.")}
+        sources += sorted({Path(inspect.getfile(trace_stages)), *(Path(inspect.getfile(each)) for each in layers)})
         settings = self._model.config.model_dump_json(), self._calibration
         digest = hashlib.sha256(repr((digest_tensors(self._model.state_dict()), settings)).encode())
         for file in (*sources, PROBE_PHOTO):

@@ -13,7 +13,7 @@ from instseg_ros.core.errors import BackendError
 from instseg_ros.core.files import ASSETS
 from instseg_ros.core.images import Image
 from instseg_ros.io.frames import read_image
-from instseg_ros.models.base import Model
+from instseg_ros.models.base import Network
 from instseg_ros.nn.stage import StageCall
 
 PROBE_PHOTO = ASSETS / "probe.jpg"
@@ -40,9 +40,9 @@ class Trace(NamedTuple):
 
 
 def trace_stages(
-    model: Model, stages: Mapping[str, StageCall], backend: Backend, shape: Shape, bgr: Image | None = None
+    model: Network, stages: Mapping[str, StageCall], backend: Backend, shape: Shape, bgr: Image | None = None
 ) -> Trace:
-    """Run an image as a keyframe and then, if the model can propagate, a slightly turned and zoomed copy of it."""
+    """Run every stage, on an image and a slightly turned and zoomed copy of it."""
     trace = Trace({}, {})
     definitions = model.stages()
 
@@ -66,8 +66,7 @@ def trace_stages(
         for image in (bgr, moved)
     )
     with torch.no_grad(), backend.running():
-        if memory := model.step(recorders, first, (), False)[1]:
-            model.step(recorders, second, memory, False)
+        model.exercise(recorders, first, second)
     return trace
 
 

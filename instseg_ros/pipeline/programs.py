@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from instseg_ros.backends.cuda_graph import CudaGraph
 from instseg_ros.core.instances import MaskCrop
-from instseg_ros.models.base import Prediction, Query, Tensors
+from instseg_ros.models.base import Model, Prediction, Query, Tensors
 from instseg_ros.ops.masks import upsample_masks
 from instseg_ros.ops.packing import mask_windows, pack_masks
 from instseg_ros.pipeline.compilation import Compiled
@@ -46,7 +46,7 @@ class HostProgram:
     """For a CPU: does only the work that the image's content calls for."""
 
     def __init__(self, compiled: Compiled) -> None:
-        self._compiled = compiled
+        self._compiled, self._model = compiled, cast(Model, compiled.model)
 
     def __call__(
         self, frames: Tensors, min_scores: Tensor, limit: int, memory: Tensors, watch: Stopwatch
@@ -56,11 +56,11 @@ class HostProgram:
         query = Query(compiled.shape.size, min_scores, limit, lazy_stages=compiled.stages if lazy else None)
         images = _prepare(compiled, frames)
         watch.lap("resize")
-        outputs, memory = compiled.model.step(compiled.stages, images, memory, lazy)
+        outputs, memory = self._model.step(compiled.stages, images, memory, lazy)
         watch.lap("network")
         found, memories = [], []
         for frame, each in zip(frames, zip(*outputs, strict=True), strict=True):
-            prediction = compiled.model.decode(each, query)
+            prediction = self._model.decode(each, query)
             scores, labels, boxes, masks, checksum, errors = (tensor.numpy() for tensor in prediction[:-1])
             memories.append(prediction.memory)
             watch.lap("decode")
@@ -81,7 +81,7 @@ class GraphProgram:
     """For a GPU: does the same work for every image, as one CUDA graph from bytes in to bits out."""
 
     def __init__(self, compiled: Compiled) -> None:
-        self._compiled = compiled
+        self._compiled, self._model = compiled, cast(Model, compiled.model)
         self._graph = lru_cache(maxsize=8)(self._make_graph)
 
     def __call__(
@@ -106,9 +106,9 @@ class GraphProgram:
         """What the graph holds. `inputs` are the frames and then the keyframe's memory, if any."""
         compiled = self._compiled
         frames, memory = inputs[: compiled.shape.batch], inputs[compiled.shape.batch :]
-        outputs, memory = compiled.model.step(compiled.stages, _prepare(compiled, frames), memory, False)
+        outputs, memory = self._model.step(compiled.stages, _prepare(compiled, frames), memory, False)
         query = Query(compiled.shape.size, min_scores, limit, fixed=True)
-        found: Prediction = torch.vmap(lambda each: compiled.model.decode(each, query))(outputs)
+        found: Prediction = torch.vmap(lambda each: self._model.decode(each, query))(outputs)
         windows, bits = [], []
         for masks, scores, size in zip(found.masks, found.scores, map(_size, frames), strict=True):
             windows.append(mask_windows(masks, size) * (scores[:, None] > 0))

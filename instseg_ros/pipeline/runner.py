@@ -55,12 +55,13 @@ class Runner:
 
     def _to_instances(self, found: Found, frame: Image, keyframe: bool) -> Instances:
         height, width = frame.shape[:2]
+        order = np.argsort(-found.scores, kind="stable")[: np.count_nonzero(found.scores)]
         return Instances(
-            boxes=found.boxes.clip(0, 1) * np.array([width, height, width, height], np.float32),
-            scores=found.scores,
-            labels=found.labels,
-            names=[self._class_names[label] for label in found.labels],
-            crops=found.crops,
+            boxes=found.boxes[order].clip(0, 1) * np.array([width, height, width, height], np.float32),
+            scores=found.scores[order],
+            labels=found.labels[order],
+            names=[self._class_names[label] for label in found.labels[order]],
+            crops=[found.crops[row] for row in order],
             image_size=(height, width),
             keyframe=keyframe,
         )

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from instseg_ros.core.errors import ModelError
 from instseg_ros.core.images import Image, check_image
 from instseg_ros.core.instances import Instances
 from instseg_ros.core.settings import DEFAULT_KEYFRAME_INTERVAL, Selection, validate
-from instseg_ros.models.base import Tensors
+from instseg_ros.models.base import Model, Tensors
 from instseg_ros.models.loading import LoadedModel, load_model
 from instseg_ros.pipeline.compilation import Compiler
 from instseg_ros.pipeline.runner import Outcome, Runner
@@ -32,6 +33,8 @@ class Segmenter:
         classes: str | Sequence[str] = (),
     ) -> None:
         loaded = model if isinstance(model, LoadedModel) else load_model(model, weights)
+        if not isinstance(loaded.model, Model):
+            raise ModelError(f"a {loaded.model.config.family} model tracks; use it with `instseg track` or Tracker")
         self.config = loaded.model.config
         self.class_names = list(self.config.class_names)
         self.selection = Selection()

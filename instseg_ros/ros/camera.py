@@ -24,6 +24,7 @@ _LINGER = 2.0  # seconds for the last frame's result to get through
 
 class Parameters(StrictModel):
     input: str = Field("", description="A video, an image or a folder of images. Empty plays the sample clip.")
+    listeners: int = Field(1, ge=1, le=100, description="How many subscribers to wait for.")
 
 
 def _footage(path: Path) -> tuple[Iterator[Image], float]:
@@ -35,7 +36,8 @@ def _footage(path: Path) -> tuple[Iterator[Image], float]:
 
 
 def _start(node: Node, _: ExitStack) -> None:
-    source = declare_parameters(node, Parameters).input
+    parameters = declare_parameters(node, Parameters)
+    source = parameters.input
     frames, rate = _footage(Path(source).expanduser() if source else sample_clip())
     publisher = node.create_publisher(ImageMessage, "image", 1)
 
@@ -43,7 +45,7 @@ def _start(node: Node, _: ExitStack) -> None:
         raise Finished
 
     def play() -> None:
-        if not publisher.get_subscription_count():
+        if publisher.get_subscription_count() < parameters.listeners:
             return
         if (frame := next(frames, None)) is None:
             timer.cancel()

@@ -1,4 +1,4 @@
-"""`make demo`: the three processes of demo.launch.py, for machines with no `ros2 launch`."""
+"""`make demo`: the processes of demo.launch.py, for machines with no `ros2 launch`."""
 
 import argparse
 import json
@@ -26,12 +26,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Play footage through a camera, the node and a viewer.")
     parser.add_argument("input", nargs="?", default="", help="a video, an image or a folder of images")
     parser.add_argument("--output", default="demo_output/overlay.mp4")
+    parser.add_argument("--track", action="store_true", help="seed the tracker with what is detected")
     arguments = parser.parse_args()
     namespace = f"/demo_{os.getpid()}"
     processes = [
-        start_process("camera", namespace, LARGE_IMAGE_TRANSPORT, input=arguments.input),
+        start_process("camera", namespace, LARGE_IMAGE_TRANSPORT, input=arguments.input, listeners=1 + arguments.track),
         start_process("node", namespace, {}),
-        start_process("viewer", namespace, {}, output=arguments.output),
+        start_process("viewer", namespace, {}, output=arguments.output, track=arguments.track),
+        *([start_process("tracker_node", namespace, {})] if arguments.track else []),
     ]
     try:
         with suppress(KeyboardInterrupt):

@@ -44,9 +44,11 @@ class Health:
             self._counts[event] += 1
             self._last_seen[event] = time.monotonic()
 
-    def processed(self, keyframe: bool, compute: float, age: float) -> None:
+    def processed(self, keyframe: bool, started: float, stamp: float, received: float) -> None:
+        now = time.monotonic()
+        age = self._node.get_clock().now().nanoseconds * 1e-9 - stamp if stamp else now - received
         with self._lock:
-            self._timings.append(_Timing(time.monotonic(), compute, age))
+            self._timings.append(_Timing(now, now - started, age))
         self.count("processed")
         if not keyframe:
             self.count("propagated")

@@ -47,6 +47,7 @@ ENCODINGS = _YUV | {
 }
 # What cv_bridge calls an OpenCV image when it is not told the encoding.
 ENCODINGS |= {"8uc1": ENCODINGS["mono8"], "8uc3": ENCODINGS["bgr8"], "8uc4": ENCODINGS["bgra8"]}
+_ONE_CHANNEL = {"mono8": "u1", "8uc1": "u1", "mono16": "u2", "16uc1": "u2", "32sc1": "i4", "32fc1": "f4"}
 
 
 def to_bgr(message: ImageMessage | CompressedImage) -> Image:
@@ -58,23 +59,42 @@ def to_bgr(message: ImageMessage | CompressedImage) -> Image:
 
 
 def _unpack(message: ImageMessage) -> Image:
-    encoding, height, width, step = message.encoding.lower(), message.height, message.width, message.step
+    encoding, height, width = message.encoding.lower(), message.height, message.width
     if encoding not in ENCODINGS:
         hint = "is this a depth topic?" if encoding in ("16uc1", "32fc1") else f"known: {', '.join(sorted(ENCODINGS))}"
         raise InputError(f"unsupported encoding {message.encoding[:40]!r} ({hint})")
-    check_size(height, width)
     channels, sample_bytes, conversion = ENCODINGS[encoding]
     planar = encoding.startswith("nv")
     if encoding in _YUV and (width % 2 or (planar and height % 2)):
         raise InputError(f"a {encoding} image cannot have the odd size {width}x{height}")
-    rows, row_bytes = height * 3 // 2 if planar else height, width * channels * sample_bytes
-    if step < row_bytes:
-        raise InputError(f"step is {step}, but a {encoding} row of {width} pixels takes {row_bytes} bytes")
+    rows = height * 3 // 2 if planar else height
+    return _convert(read_pixels(message, rows, channels, f"u{sample_bytes}"), conversion)
+
+
+def read_pixels(message: ImageMessage, rows: int, channels: int, sample: str) -> Image:
+    """[rows, width, channels] in this machine's byte order. `sample` is a NumPy type code such as u2."""
+    width, step, dtype = message.width, message.step, np.dtype(f"{'>' if message.is_bigendian else '<'}{sample}")
+    check_size(message.height, width)
+    if step < (row_bytes := width * channels * dtype.itemsize):
+        raise InputError(f"step is {step}, but a {message.encoding} row of {width} pixels takes {row_bytes} bytes")
     if len(message.data) != rows * step:
         raise InputError(f"data has {len(message.data)} bytes, but {rows} rows with step {step} take {rows * step}")
-    dtype = np.dtype(f"{'>' if message.is_bigendian else '<'}u{sample_bytes}")
-    pixels = np.ndarray((rows, width, channels), dtype, message.data, 0, (step, channels * sample_bytes, sample_bytes))
-    return _convert(np.ascontiguousarray(pixels, dtype.newbyteorder("=")), conversion)
+    pixels = np.ndarray(
+        (rows, width, channels), dtype, message.data, 0, (step, channels * dtype.itemsize, dtype.itemsize)
+    )
+    return np.ascontiguousarray(pixels, dtype.newbyteorder("="))
+
+
+def to_mask(message: ImageMessage) -> Image:
+    """True wherever a pixel is not 0."""
+    if sample := _ONE_CHANNEL.get(message.encoding.lower()):
+        return read_pixels(message, message.height, 1, sample)[..., 0] > 0
+    return to_bgr(message).max(2) > 0
+
+
+def is_given(message: ImageMessage) -> bool:
+    """Whether a request's image field was filled in."""
+    return bool(message.height or message.width or len(message.data))
 
 
 def _convert(pixels: Image, conversion: int | None) -> Image:

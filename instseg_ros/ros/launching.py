@@ -8,24 +8,36 @@ from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
+from instseg_ros.core.config import StrictModel
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.files import CONFIG
-from instseg_ros.core.settings import NodeSettings, validate
+from instseg_ros.core.settings import NodeSettings, TrackerNodeSettings, validate
 
 
-def segmentation_node(name: str, ends_launch: bool = False) -> list[Action]:
-    """The node, configured by config/NAME.yaml, then `params_file`, then any launch arguments that are given."""
-    fields = NodeSettings.model_fields
+def segmentation_node(name: str, ends_launch: bool = False, prefix: str = "") -> list[Action]:
+    """`prefix` goes before the names of its own arguments, where it is a launch file's second node."""
+    return _configured_node(name, "instseg-node", NodeSettings, ends_launch, prefix)
+
+
+def tracker_node(name: str) -> list[Action]:
+    return _configured_node(name, "instseg-tracker-node", TrackerNodeSettings, False, "")
+
+
+def _configured_node(
+    name: str, executable: str, kind: type[StrictModel], ends_launch: bool, prefix: str
+) -> list[Action]:
+    """Configured by config/NAME.yaml, then `params_file`, then any launch arguments that are given."""
+    fields = kind.model_fields
 
     def make(context: LaunchContext) -> list[Node]:
         arguments = context.launch_configurations
         files = [CONFIG / f"{name}.yaml"]
-        if arguments["params_file"]:
-            files.append(Path(arguments["params_file"]).expanduser())
+        if arguments[f"{prefix}params_file"]:
+            files.append(Path(arguments[f"{prefix}params_file"]).expanduser())
             if not files[-1].is_file():  # launch_ros would only warn, and run on defaults
                 raise InputError(f"params_file {files[-1]} does not exist")
-        given = {key: arguments[key] for key in fields if arguments[key]}
-        typed = validate(NodeSettings, given).model_dump(include=set(given), mode="json")
+        given = {key: arguments[prefix + key] for key in fields if arguments[prefix + key]}
+        typed = validate(kind, given).model_dump(include=set(given), mode="json")
         # Without a type, launch_ros would read text such as "on" or "1" as YAML.
         values = {
             key: ParameterValue(value, value_type=str) if isinstance(value, str) else value
@@ -35,7 +47,7 @@ def segmentation_node(name: str, ends_launch: bool = False) -> list[Action]:
             values["use_sim_time"] = ParameterValue(LaunchConfiguration("use_sim_time"), value_type=bool)
         node = Node(
             package="instseg_ros",
-            executable="instseg-node",
+            executable=executable,
             name=name,
             namespace=arguments["namespace"] or None,
             parameters=[*files, values],
@@ -50,8 +62,11 @@ def segmentation_node(name: str, ends_launch: bool = False) -> list[Action]:
             "image_topic", default_value="image", description="The camera's raw or compressed topic."
         ),
         DeclareLaunchArgument("namespace", default_value="", description="The node's namespace."),
-        DeclareLaunchArgument("params_file", default_value="", description="A ROS parameter file."),
+        DeclareLaunchArgument(f"{prefix}params_file", default_value="", description="A ROS parameter file."),
         DeclareLaunchArgument("use_sim_time", default_value="", description="true to follow /clock."),
-        *(DeclareLaunchArgument(key, default_value="", description=field.description) for key, field in fields.items()),
+        *(
+            DeclareLaunchArgument(prefix + key, default_value="", description=field.description)
+            for key, field in fields.items()
+        ),
         OpaqueFunction(function=make),
     ]

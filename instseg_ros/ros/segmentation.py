@@ -9,12 +9,12 @@ from rclpy.node import Node
 from sensor_msgs.msg import CompressedImage, Image
 
 from instseg_ros.core.settings import NodeSettings, Selection, Streaming
-from instseg_ros.io.drawing import draw_instances
 from instseg_ros.msg import InstanceArray
 from instseg_ros.pipeline.segmenter import Segmenter
 from instseg_ros.ros.health import Health
-from instseg_ros.ros.images import to_bgr, to_message
-from instseg_ros.ros.messages import encode_instances, seconds
+from instseg_ros.ros.images import to_bgr
+from instseg_ros.ros.messages import seconds
+from instseg_ros.ros.outputs import Outputs
 from instseg_ros.ros.parameters import declare_parameters, on_change
 from instseg_ros.ros.service import SegmentService
 from instseg_ros.ros.subscription import CameraSubscription
@@ -22,24 +22,16 @@ from instseg_ros.ros.worker import Worker
 
 _log = logging.getLogger(__name__)
 
-_PICTURES = {
-    "instance_image": lambda _, instances: instances.instance_image(),
-    "class_image": lambda _, instances: instances.class_image(),
-    "overlay": draw_instances,
-}
-
 
 class Segmentation:
     def __init__(self, node: Node, resources: ExitStack) -> None:
-        self._node = node
         settings = declare_parameters(node, NodeSettings, live=(*Selection.model_fields, *Streaming.model_fields))
         _log.info("loading %s", settings.weights or settings.model)
         self._segmenter = segmenter = Segmenter(**settings.model_dump(exclude={"keyframe_interval", "reliability"}))
         self._stream = segmenter.stream(settings.keyframe_interval)
         on_change(node, NodeSettings, self._apply)
 
-        self._instances = node.create_publisher(InstanceArray, "~/instances", 10)
-        self._pictures = {name: node.create_publisher(Image, f"~/{name}", 1) for name in _PICTURES}
+        self._outputs = Outputs(node, "instances")
         self._worker = Worker()
         resources.callback(self._worker.stop)
         self._service = SegmentService(node, self._worker, segmenter)
@@ -59,8 +51,7 @@ class Segmentation:
 
     def _on_image(self, message: Image | CompressedImage) -> None:
         self._health.count("received")
-        publishers = self._instances, *self._pictures.values()
-        if not (self._service.wants_frame or any(each.get_subscription_count() for each in publishers)):
+        if not (self._service.wants_frame or self._outputs.are_wanted):
             self._health.count("idle")
         elif self._worker.offer_frame(partial(self._process, message, time.monotonic())):
             self._health.count("dropped")
@@ -76,11 +67,7 @@ class Segmentation:
         started, stamp = time.monotonic(), seconds(message.header.stamp)
         bgr = to_bgr(message)
         instances = self._stream(bgr, stamp or received)  # some cameras leave the stamp at zero
-        result = encode_instances(instances, message.header)
-        self._instances.publish(result)
-        age = self._node.get_clock().now().nanoseconds * 1e-9 - stamp if stamp else time.monotonic() - received
-        self._health.processed(instances.keyframe, time.monotonic() - started, age)
-        for name, publisher in self._pictures.items():
-            if publisher.get_subscription_count():
-                publisher.publish(to_message(_PICTURES[name](bgr, instances), message.header))
+        result = self._outputs.publish(instances, message.header)
+        self._health.processed(instances.keyframe, started, stamp, received)
+        self._outputs.publish_pictures(bgr, instances, message.header)
         return result

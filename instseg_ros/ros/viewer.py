@@ -15,10 +15,11 @@ from instseg_ros.core.errors import InstsegError
 from instseg_ros.core.files import check_writable
 from instseg_ros.core.images import Image
 from instseg_ros.io.writing import video_writer
-from instseg_ros.msg import InstanceArray
+from instseg_ros.msg import Instance, InstanceArray
 from instseg_ros.ros.images import to_bgr
-from instseg_ros.ros.messages import decode_instances, seconds
+from instseg_ros.ros.messages import seconds
 from instseg_ros.ros.parameters import declare_parameters
+from instseg_ros.ros.picker import Picker
 from instseg_ros.ros.runtime import run_node, steady_timer
 
 _VIDEO_RATE = 25
@@ -26,12 +27,14 @@ _VIDEO_RATE = 25
 
 class Parameters(StrictModel):
     output: str = Field("demo_output/overlay.mp4", description="The video to write.")
+    track: bool = Field(False, description="Seed the tracker from the detections, and show its tracks instead.")
 
 
 class Viewer:
     def __init__(self, node: Node, resources: ExitStack) -> None:
         self._node, self._resources = node, resources
-        self._path = Path(declare_parameters(node, Parameters).output).expanduser()
+        parameters = declare_parameters(node, Parameters)
+        self._path = Path(parameters.output).expanduser()
         check_writable(self._path.parent)
         self._write: Callable[[Image], None] | None = None
         self._video_time = 0.0
@@ -40,13 +43,15 @@ class Viewer:
         self._kinds: Counter[bool] = Counter()
         self._delays: deque[float] = deque(maxlen=10_000)
         resources.callback(self._summarise)
-        node.create_subscription(InstanceArray, "yolactedge/instances", self._on_instances, 10)
-        node.create_subscription(ImageMessage, "yolactedge/overlay", self._on_overlay, 10)
+        self._picker = Picker(node) if parameters.track else None
+        source, results = ("frtm", "tracks") if parameters.track else ("yolactedge", "instances")
+        node.create_subscription(InstanceArray, f"{source}/{results}", self._on_instances, 10)
+        node.create_subscription(ImageMessage, f"{source}/overlay", self._on_overlay, 10)
         steady_timer(node, 1.0, self._print)
 
     def _on_instances(self, message: InstanceArray) -> None:
         self._delays.append(1000 * (self._node.get_clock().now().nanoseconds * 1e-9 - seconds(message.header.stamp)))
-        self._latest = decode_instances(message).names
+        self._latest = [each.class_name for each in message.instances if each.state == Instance.TRACKED]
         self._kinds[message.keyframe] += 1
         self._fresh += 1
 
@@ -69,8 +74,9 @@ class Viewer:
     def _summarise(self) -> None:
         if self._write is None or not self._delays:
             raise InstsegError("no results arrived")
+        propagated = "" if self._picker else f", {self._kinds[False]} of them propagated from a keyframe"
         print(
-            f"{self._kinds.total()} results, {self._kinds[False]} of them propagated from a keyframe; "
+            f"{self._kinds.total()} results{propagated}; "
             f"median {statistics.median(self._delays):.0f} ms from camera to subscriber\nwrote {self._path}"
         )
 

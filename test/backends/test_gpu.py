@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from instseg_ros import Segmenter
+from instseg_ros import Segmenter, Tracker
 from instseg_ros.core.errors import BackendError
-from support import assert_same_objects
+from support import assert_same_objects, iou
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -36,3 +36,11 @@ def test_a_batch_equals_its_frames_alone(on_gpu, street):
     for _ in range(3):  # plain, recorded, replayed
         results = stream(frames)
     assert sum(assert_same_objects(got, on_gpu(frame), 0.9, 0.1) for got, frame in zip(results, frames, strict=True))
+
+
+def test_tracking(on_gpu, stage):
+    tracker = Tracker(backend=on_gpu.backend, precision=on_gpu.precision)
+    tracker.seed(*stage.show(("face", 150, 200)))
+    for x in range(160, 300, 10):
+        bgr, truth = stage.show(("face", x, 200))
+        assert iou(tracker(bgr).masks()[0], truth == 1) > 0.8

@@ -9,12 +9,14 @@ import onnx
 import pytest
 import torch
 
+from instseg_plugins.frtm.network import Frtm, FrtmConfig
 from instseg_ros import Segmenter
 from instseg_ros.backends import tensorrt_backend
 from instseg_ros.backends.base import Backend
 from instseg_ros.backends.openvino_backend import OpenVinoBackend
 from instseg_ros.backends.tensorrt_backend import EngineBuilder, TensorRtBackend, check_rtx_runs_on, export_for_tensorrt
 from instseg_ros.core.errors import BackendError
+from instseg_ros.models.loading import LoadedModel, load_model
 from instseg_ros.pipeline.calibration import calibrate
 from instseg_ros.pipeline.compilation import BACKENDS, Compiler
 from support import assert_same_objects, person_only, tiny_model
@@ -31,7 +33,7 @@ def builder():
 def assert_builds(builder, loaded, precision, batch=1):
     compiler = Compiler(loaded)
     builds = compiler.builds(compiler.shape(precision, batch=batch))
-    assert set(builds) == {"keyframe", "propagate", "prototypes"}
+    assert set(builds) in ({"keyframe", "propagate", "prototypes"}, {"features", "refine"})
     for build in builds.values():
         graph = export_for_tensorrt(build, precision)
         onnx.checker.check_model(graph, full_check=True)
@@ -52,6 +54,12 @@ def test_other_layouts_build(builder, backbone, flow, batch, precision, portrait
     loaded = tiny_model(backbone=backbone, flow={"kind": flow})
     loaded.calibration = calibrate(loaded.model, [portrait_photo])
     assert_builds(builder, loaded, precision, batch)
+
+
+@pytest.mark.parametrize(("kind", "precision"), [("light", "int8"), ("light", "fp16"), ("published", "fp16")])
+def test_trackers_build(builder, kind, precision):
+    published = FrtmConfig(family="frtm", class_names=["object"], backbone="resnet18", input_size=100)
+    assert_builds(builder, load_model("frtm") if kind == "light" else LoadedModel(Frtm(published).eval()), precision)
 
 
 class TensorRtGraphsOnCpu(OpenVinoBackend):

@@ -8,8 +8,9 @@ from instseg_ros import Segmenter
 from instseg_ros.cli.main import main
 from instseg_ros.io.sample import sample_clip
 from instseg_ros.models.loading import load_model
-from instseg_trainer import fit_flow
-from instseg_trainer.snippets import Snippets
+from instseg_trainer.flow import fitting
+from instseg_trainer.flow.snippets import Snippets
+from instseg_trainer.loop import Place, train
 from support import person_only
 
 
@@ -26,12 +27,19 @@ def test_any_checkpoint_gains_propagation_and_nothing_else_changes(source, tiny_
 
 
 def test_training_lowers_the_loss(starter):
-    teacher = person_only(starter, 160).model
-    pairs = list(islice(fit_flow._pairs(teacher, Snippets([sample_clip()], 160, 0), 0), 4))
+    place = Place.find()
+    task = fitting._FlowTask(
+        person_only(starter, 160).model, fitting._untrained(256), Snippets([sample_clip()], 160, 0), place
+    )
+    pairs = list(islice(task.batches(0), 4))
+    task.batches = lambda _: cycle(pairs)
 
     @torch.no_grad()
-    def loss(propagator):
+    def loss():
         torch.manual_seed(0)
-        return sum(sum(fit_flow._losses(teacher, propagator, *pair).values()) for pair in pairs)
+        with place.accelerator.autocast():
+            return sum(sum(task(pair).values()) for pair in pairs)
 
-    assert loss(fit_flow._train(teacher, cycle(pairs), 40)) < 0.7 * loss(fit_flow._untrained(256))
+    before = loss()
+    task.network = train(task, 40, 0, place)
+    assert loss() < 0.7 * before

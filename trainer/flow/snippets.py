@@ -1,6 +1,7 @@
 """An endless supply of short, augmented runs of frames, from videos and from stills."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,20 +16,26 @@ _STILL_SHARE = 0.3  # when there is video too: stills add variety, but only vide
 
 
 class Snippets:
-    def __init__(self, inputs: Sequence[Path], size: int, seed: int) -> None:
+    def __init__(
+        self, inputs: Sequence[Path], size: int, seed: int, stills: Sequence[Callable[[], Image]] = ()
+    ) -> None:
+        """`stills` reads images to use beside those in `inputs`."""
         files = find_files(inputs, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
         self.videos = [Video.open(file) for file in files if is_video(file)]
-        self.stills = [file for file in files if not is_video(file)]
+        self.stills: list[Callable[[], Image]] = [
+            *stills,
+            *(partial(read_image, file) for file in files if not is_video(file)),
+        ]
         self._size = size
-        self._random = np.random.default_rng(seed)
+        self.random = np.random.default_rng(seed)
 
     def draw(self) -> list[Image]:
         """Consecutive square frames, as a camera that drifts over the footage would see them."""
-        random = self._random
+        random = self.random
         if self.videos and not (self.stills and random.random() < _STILL_SHARE):
             frames, drift = self._from_video(), random.choice([0, 0.008])
         else:
-            frames, drift = [read_image(self.stills[random.integers(len(self.stills))])] * SNIPPET_LENGTH, 0.012
+            frames, drift = [self.stills[random.integers(len(self.stills))]()] * SNIPPET_LENGTH, 0.012
         zoom = random.uniform(0.65, 1, 2) if random.random() < 0.7 else np.ones(2)
         corners = random.uniform(0, 1 - zoom) + zoom * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
         if random.random() < 0.5:
@@ -38,8 +45,8 @@ class Snippets:
         return [self._view(frame, corners + velocity * time, gain) for time, frame in enumerate(frames, -2)]
 
     def _from_video(self) -> list[Image]:
-        video = self.videos[self._random.integers(len(self.videos))]
-        start = int(self._random.integers(max(video.length - SNIPPET_LENGTH, 0) + 1))
+        video = self.videos[self.random.integers(len(self.videos))]
+        start = int(self.random.integers(max(video.length - SNIPPET_LENGTH, 0) + 1))
         # A container can overstate its length, leaving nothing at `start`.
         frames = list(islice(video.frames(start), SNIPPET_LENGTH)) or list(islice(video.frames(), SNIPPET_LENGTH))
         return frames + frames[-1:] * (SNIPPET_LENGTH - len(frames))

@@ -13,7 +13,9 @@ from instseg_ros.models.checkpoint import check_checkpoint_name
 from instseg_ros.models.loading import load_model
 from instseg_ros.pipeline.calibration import CALIBRATION_IMAGES, calibrate
 
-from .fit_flow import fit_flow
+from ..loop import Place
+from .fitting import fit_flow
+from .snippets import Snippets
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,7 +32,13 @@ def run(arguments: Namespace) -> None:
     check_checkpoint_name(arguments.output)
     check_writable(arguments.output.parent)
     loaded = load_model(arguments.model, arguments.weights)
-    fitted = fit_flow(loaded, arguments.inputs, arguments.steps, arguments.seed)
+    place = Place.find()
+    snippets = Snippets(
+        arguments.inputs, loaded.model.config.input_size, arguments.seed + place.accelerator.process_index
+    )
+    fitted = fit_flow(loaded, snippets, arguments.steps, arguments.seed, place, loaded.model)
+    if not place.leads:
+        return
     fitted.save(arguments.output, self_contained=False)  # now, so that a failure below loses no fitting
     images = sample_images(arguments.inputs, CALIBRATION_IMAGES)
     measured = calibrate(fitted.model, tqdm(images, "calibrating INT8", unit="image", disable=None))

@@ -1,0 +1,2 @@
+description: The starter tracker, FRTM with a light refiner, ResNet-50
+weights: bundled://frtm.safetensors

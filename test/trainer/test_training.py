@@ -1,0 +1,180 @@
+"""`instseg train`, end to end."""
+
+import errno
+import json
+import os
+import re
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from instseg_ros import Segmenter, Tracker
+from instseg_ros.cli.main import main
+from instseg_ros.io.frames import read_image
+from instseg_ros.models.loading import load_model
+from instseg_trainer import loop
+from instseg_trainer.yolact.start import with_classes
+from parts import render_parts, save_labelme
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    return render_parts(tmp_path_factory.mktemp("parts"), 8)
+
+
+@pytest.fixture(scope="module")
+def command(parts, tiny_file):
+    def make(output, *options, data=parts):
+        quick = ["--epochs", "8", "--batch-size", "4", "--val-share", "0", "--flow-steps", "0", "--freeze", "backbone"]
+        return ["train", str(data), "--model", str(tiny_file), "--output", str(output), *quick, *options]
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def whole_run(command, tmp_path_factory):
+    output = tmp_path_factory.mktemp("whole")
+    assert main(command(output)) == 0
+    return output
+
+
+def weights(path):
+    return torch.cat([each.flatten().float() for each in load_model(path).model.state_dict().values()])
+
+
+def report(output):
+    return json.loads((output / "report.json").read_text())
+
+
+def test_the_tutorial(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs/tutorial.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    render_parts(tmp_path / "parts", 10)
+    render_parts(tmp_path / "new_photos", 3, seed=1)
+    commands = [shlex.split(line)[1:] for line in page.splitlines() if line.startswith("instseg ")]
+    assert [each[0] for each in commands] == ["train", "segment", "convert", "evaluate"]
+    for arguments in commands:
+        assert main(arguments + ["--epochs", "50", "--input-size", "166"] * (arguments[0] == "train")) == 0
+    launch = re.search(r"ros2 launch instseg_ros (\S+) model:=(\S+)", page)
+    assert launch[0] in capsys.readouterr().out
+    assert json.loads(Path("scores.json").read_text())["mask_ap"] > 60
+    assert report(Path("run"))["classes"].keys() == {"plate", "washer"}
+    assert all(read_image(Path("run") / name).std() > 10 for name in ("curves.png", "worst.jpg"))
+    assert not list(Path("run").glob(".images-?"))
+
+    segmenter = Segmenter(launch[2], score_threshold=0.4)
+    stream, photo = segmenter.stream(), read_image(Path("new_photos/0.png"))
+    results = [stream(np.roll(photo, 2 * step, 1)) for step in range(2)]
+    assert segmenter.precision == "int8"
+    assert [(sorted(each.names), each.keyframe) for each in results] == [
+        (["plate", "washer"], key) for key in (True, False)
+    ]
+
+
+def test_matching_classes_keep_what_the_starter_knew(starter, street):
+    narrowed, kept = with_classes(starter, ["gear", "Person"], category_ids=None, input_size=294, short_side=None)
+    assert kept == ["Person"]
+    assert Segmenter(narrowed, backend="torch")(street[120]).names[0] == "Person"
+
+
+def test_a_killed_run_goes_on_to_the_same_weights(command, whole_run, tmp_path):
+    process = subprocess.Popen([sys.executable, "-m", "instseg_ros.cli.main", *command(tmp_path)])
+    while process.poll() is None and not (
+        (tmp_path / "state.pt").exists() and (tmp_path / "state.pt").stat().st_size > 1e5
+    ):
+        time.sleep(0.005)
+    process.kill()
+    process.wait()
+    assert 0 < torch.load(tmp_path / "state.pt")["progress"]["step"] < 16
+    assert main(command(tmp_path)) == 0
+    assert torch.equal(weights(tmp_path / "model.safetensors"), weights(whole_run / "model.safetensors"))
+
+
+@pytest.mark.parametrize("writes", [1, 2, 4])
+def test_a_full_disk_loses_no_checkpoint(writes, command, whole_run, tmp_path, monkeypatch, capsys):
+    write, done = Path.write_bytes, []
+
+    def write_until_full(path, content):
+        if len(done) == writes:
+            write(path, content[:100])
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+        done.append(write(path, content))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", write_until_full)
+        assert main(command(tmp_path)) == 1
+    assert "No space left" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.glob("*.safetensors") if load_model(path)] == ["last.safetensors"] * (
+        writes > 1
+    )
+    assert main(command(tmp_path)) == 0
+    assert torch.equal(weights(tmp_path / "model.safetensors"), weights(whole_run / "model.safetensors"))
+
+
+def test_another_run_is_never_overwritten(command, whole_run, tmp_path, capsys):
+    before = (whole_run / "model.safetensors").read_bytes()
+    assert main(command(whole_run, "--seed", "1")) == 1
+    assert "a run with other seed" in capsys.readouterr().err
+    (tmp_path / "model.safetensors").write_bytes(before)
+    assert main(command(tmp_path)) == 1
+    assert (whole_run / "model.safetensors").read_bytes() == (tmp_path / "model.safetensors").read_bytes() == before
+
+
+@pytest.mark.parametrize("recipe", ["aligned", "paper"])
+def test_divergence_fails_and_keeps_the_last_good_checkpoint(recipe, command, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(loop, "_SAVE_EVERY", 0)
+    assert main(command(tmp_path, "--learning-rate", "10", "--recipe", recipe)) == 1
+    assert "diverged" in capsys.readouterr().err
+    assert weights(tmp_path / "last.safetensors").abs().max() < 1e5
+    assert not (tmp_path / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    "options", ["--start backbone --flow-steps 2", "--recipe paper --start backbone --freeze none"]
+)
+def test_each_recipe_learns_from_mostly_empty_images(options, command, tmp_path):
+    data = render_parts(tmp_path / "data", 1)
+    for number in range(5):
+        save_labelme(data / f"empty{number}.json", np.full((120, 160, 3), 40 * number, np.uint8), [])
+    (data / "broken.json").write_text('{"shapes": [], "imageData": "AAAA"}')
+    assert main(command(tmp_path / "run", "--batch-size", "1", "--epochs", "7", *options.split(), data=data)) == 0
+    result = report(tmp_path / "run")
+    assert result["training_images"] == 6
+    assert np.isfinite(list(result["training"]["recent"].values())).all()
+    assert result["training"]["recent"]["classes"] < result["training"]["losses"]["1"]["classes"]
+    assert Segmenter(tmp_path / "run/model.safetensors", backend="torch").propagates == ("flow" in options)
+
+
+def test_two_processes_learn_what_one_does(command, whole_run, tiny_file, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}".split()
+    arguments = [sys.executable, *launcher, "-m", "instseg_ros.cli.main", *command(tmp_path)]
+    subprocess.run(arguments, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, timeout=300, check=True)
+    one, two = (report(each)["training"]["losses"] for each in (whole_run, tmp_path))
+    assert two["1"] == pytest.approx(one["1"], rel=0.01)
+    assert two["11"] == pytest.approx(one["11"], rel=0.05)
+    name = "fpn.pred_layers.2.weight"
+    start, *ends = (
+        load_model(path).model.state_dict()[name]
+        for path in (tiny_file, whole_run / "last.safetensors", tmp_path / "last.safetensors")
+    )
+    assert torch.cosine_similarity(*((end - start).flatten() for end in ends), 0) > 0.9
+
+
+def test_a_tracker_trains_in_the_same_loop(tmp_path, monkeypatch):
+    monkeypatch.setattr("instseg_trainer.frtm.training._STATISTICS_IMAGES", 4)
+    data = render_parts(tmp_path / "data", 3)
+    options = "--model frtm --start backbone --batch-size 1 --epochs 20 --val-share 0"
+    assert main(["train", str(data), "--output", str(tmp_path / "run"), *options.split()]) == 0
+    progress = report(tmp_path / "run")["training"]
+    assert progress["recent"]["pixels"] < 0.7 * progress["losses"]["1"]["pixels"]
+    assert Tracker(tmp_path / "run/model.safetensors", backend="torch", frame_size=(32, 32)).states == {}

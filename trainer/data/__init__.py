@@ -1,0 +1,1 @@
+"""Labelled data: reading each format, and keeping it on disk for training."""

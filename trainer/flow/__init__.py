@@ -1,0 +1,1 @@
+"""Fitting FeatFlowNet, with no labels."""

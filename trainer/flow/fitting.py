@@ -1,0 +1,108 @@
+"""Fitting FeatFlowNet to a frozen YOLACT, with the model's own full inference as the teacher."""
+
+import copy
+from collections import deque
+from collections.abc import Iterator
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from instseg_ros.core.errors import ModelError
+from instseg_ros.models.base import Network
+from instseg_ros.models.loading import LoadedModel
+from instseg_ros.models.yolact import FlowConfig, Yolact
+from instseg_ros.nn.flow import Features, MatchingPropagator
+from instseg_ros.nn.fpn import merge
+from instseg_ros.nn.stage import fold_batch_norms
+
+from ..loop import Place, Task, train
+from ..muon import muon_and_adam
+from .losses import flow_losses
+from .snippets import SNIPPET_LENGTH, Snippets
+
+Pairs = tuple[list[Tensor], list[Tensor]]  # the features of keyframes, and of other frames
+_BATCH = 4
+_STEPS_PER_SNIPPET = 2
+_KEPT_SNIPPETS = 100  # about 1.6 GB at 550 pixels
+_LEARNING_RATE = 5e-4
+
+
+def fit_flow(
+    loaded: LoadedModel, snippets: Snippets, steps: int, seed: int, place: Place, donor: Network
+) -> LoadedModel:
+    """Return the model with new flow weights, starting from the `donor`'s if we fitted those. Nothing else changes."""
+    model = loaded.model
+    if not isinstance(model, Yolact):
+        raise ModelError(f"flow can be fitted to YOLACT models only, and this one is {model.config.family}")
+    torch.manual_seed(seed)
+    first = copy.deepcopy(donor.propagator) if has_fitted_flow(donor) else _untrained(model.config.channels)
+    propagator = train(_FlowTask(model, cast(MatchingPropagator, first), snippets, place), steps, seed, place)
+    fitted = copy.deepcopy(model)
+    # Rounded as it will be stored, so that the file gives what was measured.
+    fitted.propagator = cast(
+        MatchingPropagator, propagator.cpu().to(memory_format=torch.contiguous_format).half().float()
+    )
+    fitted.config = model.config.model_copy(update={"flow": FlowConfig(kind="matching")})
+    return LoadedModel(fitted.eval(), {}, loaded.backbone)
+
+
+def has_fitted_flow(model: Network) -> bool:
+    return isinstance(getattr(model, "propagator", None), MatchingPropagator)
+
+
+class _FlowTask(Task[Pairs]):
+    network: MatchingPropagator
+
+    def __init__(self, model: Yolact, propagator: MatchingPropagator, snippets: Snippets, place: Place) -> None:
+        super().__init__()
+        self.network, self._snippets, self._place = propagator.requires_grad_(True), snippets, place
+        self.teacher = copy.deepcopy(model)
+        fold_batch_norms(self.teacher)
+        self.teacher.to(place.dtype)
+
+    def optimisers(self) -> list[Optimizer]:
+        return muon_and_adam(dict(self.network.named_parameters()), _LEARNING_RATE, self._place.dtype)
+
+    def batches(self, first_step: int) -> Iterator[Pairs]:
+        """Each snippet's features serve many pairs."""
+        random = self._snippets.random
+        kept: deque[tuple[Tensor, ...]] = deque(maxlen=_KEPT_SNIPPETS)
+        while True:
+            images = torch.from_numpy(np.stack(self._snippets.draw())).flip(3).to(self._place.device, self._place.dtype)
+            frames = map(self.teacher.full_trunk, images.split(1))
+            kept.append(tuple(torch.cat(level) for level in zip(*frames, strict=True)))
+            for _ in range(_STEPS_PER_SNIPPET):
+                picks = [(kept[random.integers(len(kept))], random.permutation(SNIPPET_LENGTH)) for _ in range(_BATCH)]
+                key, current = (
+                    [
+                        torch.cat([snippet[level][order[role], None] for snippet, order in picks]).contiguous(
+                            memory_format=torch.channels_last
+                        )
+                        for level in range(3)
+                    ]
+                    for role in range(2)
+                )
+                yield key, current
+
+    def forward(self, batch: Pairs) -> dict[str, Tensor]:
+        key, current = batch
+        features, *_ = self.network(current[0], *self.network.describe(key[0]), *key[1:])
+        with torch.autocast(self._place.device.type, enabled=False):
+            return flow_losses(self.teacher, features, Features(merge(*current[:2]), *current[1:]))
+
+
+def _untrained(channels: int) -> MatchingPropagator:
+    """A propagator that starts as a plain warp along the matches."""
+    propagator = MatchingPropagator(channels)
+    flow_net = propagator.flow_net
+    for layer in propagator.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight, a=0.1)
+    nn.init.orthogonal_(propagator.embed.weight)
+    for module in (flow_net.pred2, flow_net.pred3, propagator.refine_convs):
+        for parameter in module.parameters():
+            nn.init.zeros_(parameter)
+    return propagator

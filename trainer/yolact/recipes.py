@@ -1,0 +1,159 @@
+"""The two ways to train YOLACT: the paper's, and one that learns faster."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim import Optimizer
+
+from instseg_ros.ops.boxes import decode_boxes, encode_boxes, generalised_iou, pairwise_iou
+
+from ..muon import muon_and_adam
+from ..views import Augmentation
+from .targets import Outputs, Targets, centres_inside, mask_terms
+
+Sums = dict[str, tuple[Tensor, Tensor]]  # by name: a loss's sum over a view, and the weight that it is a sum of
+
+
+class Recipe(ABC):
+    learning_rate: ClassVar[float]
+    window: ClassVar[int | None] = None  # P3 cells a side that a CPU trains on in each view
+    semantic: ClassVar[bool] = False
+    dropout: ClassVar[float] = 0  # of the backbone's deep channels, under new heads
+
+    @abstractmethod
+    def augmentation(self, mixes: bool) -> Augmentation: ...
+
+    @abstractmethod
+    def losses(self, outputs: Outputs, targets: Targets) -> Sums: ...
+
+    @abstractmethod
+    def optimisers(self, parameters: dict[str, nn.Parameter], rate: float, dtype: torch.dtype) -> list[Optimizer]: ...
+
+    def rate(self, step: int, steps: int) -> float | None:
+        """A schedule of its own, if it has one."""
+        return None
+
+
+class Aligned(Recipe):
+    """Task-aligned assignment (Feng et al., 2021), with scores that estimate box IoU."""
+
+    learning_rate = 1e-3
+    window = 28
+    dropout = 0.1
+    _CANDIDATES = 12
+    _MASKS = 4  # of each object's candidates, the best that learn its mask
+    _SPAN = 10  # cells; a level cannot see both ends of a longer object, but left free it would still claim them all
+    _SMALL = 40  # pixels; such an object belongs to P3, so it is skipped outside the window
+
+    def augmentation(self, mixes: bool) -> Augmentation:
+        if mixes:
+            return Augmentation((0.45, 1.7), mosaic=0.6, pasted=3, repeat_rare=True)
+        return Augmentation((0.7, 1.5), repeat_rare=True)
+
+    def losses(self, outputs: Outputs, targets: Targets) -> Sums:
+        log_scores, boxes = outputs.logits.log_softmax(1), decode_boxes(outputs.offsets, outputs.priors)
+        rows, owners, goals, ranks, counted = self._assign(outputs, targets, log_scores.detach(), boxes.detach())
+        gains = log_scores[rows, targets.labels[owners] + 1] - log_scores[rows, 0]
+        overlap = generalised_iou(boxes[rows], targets.boxes[owners])
+        drawn = ranks < self._MASKS
+        logits, truth, inside = mask_terms(outputs, targets, rows[drawn], owners[drawn], 0.15)
+        cells, truth, probabilities = inside.sum(1), truth * inside, logits.sigmoid() * inside
+        entropy = F.binary_cross_entropy_with_logits(logits, truth, inside, reduction="none").sum(1) / (cells + 1)
+        dice = 1 - (2 * (probabilities * truth).sum(1) + 1) / ((probabilities.square() + truth.square()).sum(1) + 1)
+        # An object that the window barely touches says little about its mask.
+        seen = truth.sum(1) / (targets.masks.flatten(1).sum(1)[owners[drawn]] / 255 + 1e-3)
+        mask_weights = goals[drawn] * seen.sqrt()
+        return {
+            "classes": (-(log_scores[:, 0] * counted).sum() - (goals * gains).sum(), goals.sum()),
+            "boxes": (4 * (goals * (1 - overlap)).sum(), goals.sum()),
+            "masks": (3 * (mask_weights * (entropy + dice)).sum(), mask_weights.sum()),
+        }
+
+    def _assign(self, outputs: Outputs, targets: Targets, log_scores: Tensor, boxes: Tensor) -> tuple[Tensor, ...]:
+        """Positive priors with their objects, target scores and ranks; and which priors have a class loss."""
+        counted = ~centres_inside(outputs.priors, targets.ignored).any(0)
+        centres, sizes = (targets.boxes[:, :2] + targets.boxes[:, 2:]) / 2, targets.boxes[:, 2:] - targets.boxes[:, :2]
+        # The thinnest box still holds a cell's centre, on every level that may take it.
+        strides = outputs.strides
+        inside = self._SPAN * strides >= sizes.amax(1, keepdim=True).clamp(max=self._SPAN * strides[-1])
+        for axis in range(2):
+            distances = (outputs.priors[:, axis] - centres[:, axis, None]).abs()
+            inside &= 2 * distances <= sizes[:, axis, None].maximum(strides)
+        ious = pairwise_iou(targets.boxes, boxes)
+        merit = (0.5 * log_scores[:, targets.labels + 1].T + 6 * (ious + 1e-6).log()).masked_fill(~inside, -torch.inf)
+        merit, candidates = merit.topk(min(self._CANDIDATES, len(boxes)))
+        ious = ious.gather(1, candidates) * merit.isfinite()
+        best_claims = torch.zeros_like(boxes[:, 0]).scatter_reduce(0, candidates.flatten(), ious.flatten(), "amax")
+        won = (ious > 0) & (ious == best_claims[candidates])
+        merit = merit.masked_fill(~won, -1e4)
+        goals = (merit - merit.amax(1, keepdim=True)).exp() * (ious * won).amax(1, keepdim=True)
+        in_window = ((centres >= outputs.bounds[:2]) & (centres <= outputs.bounds[2:])).all(1)
+        skipped = (~in_window & (sizes.prod(1) < self._SMALL**2))[:, None]
+        counted[candidates[won & skipped]] = False
+        owners, ranks = (won & ~skipped).nonzero(as_tuple=True)
+        rows = candidates[owners, ranks]
+        counted[rows] = True
+        return rows, owners, goals[owners, ranks], ranks, counted
+
+    def optimisers(self, parameters: dict[str, nn.Parameter], rate: float, dtype: torch.dtype) -> list[Optimizer]:
+        def pace(name: str) -> float:
+            return 3 if "bbox_layer" in name else 0.1 if name.startswith("backbone.") else 1
+
+        outputs = "bbox_layer", "conf_layer", "mask_layer", "proto_net.10", "backbone."
+        return muon_and_adam(parameters, rate, dtype, lambda name: not any(part in name for part in outputs), pace)
+
+
+class Paper(Recipe):
+    """Bolya et al., 2019: IoU matching, hard negatives and SGD."""
+
+    learning_rate = 1e-3
+    semantic = True
+    _POSITIVE, _NEGATIVE, _NEGATIVES_EACH, _MASKS = 0.5, 0.4, 3, 100
+
+    def augmentation(self, mixes: bool) -> Augmentation:
+        return Augmentation((0.5, 2.0))
+
+    def rate(self, step: int, steps: int) -> float:
+        warm_up = 0.1 + 0.9 * min(step / min(500, steps / 8), 1)
+        return warm_up * 0.1 ** sum(step >= steps * drop / 800 for drop in (280, 600, 700, 750))
+
+    def losses(self, outputs: Outputs, targets: Targets) -> Sums:
+        rows, owners, is_background = self._match(outputs.priors, targets)
+        log_scores, positives = outputs.logits.log_softmax(1), outputs.logits.new_tensor(len(rows))
+        # A view with no objects still teaches, through as many negatives as one prior would bring.
+        negatives = min(self._NEGATIVES_EACH * max(len(rows), 1), len(log_scores))
+        hardest = (-log_scores[:, 0] * is_background).topk(negatives).values
+        goal = encode_boxes(targets.boxes[owners], outputs.priors[rows])
+        drawn = torch.randperm(len(rows), device=rows.device)[: self._MASKS]
+        logits, truth, inside = mask_terms(outputs, targets, rows[drawn], owners[drawn], 0)
+        entropy = F.binary_cross_entropy_with_logits(logits, truth.round(), inside, reduction="none").sum(1)
+        return {
+            "classes": (hardest.sum() - log_scores[rows, targets.labels[owners] + 1].sum(), positives),
+            "boxes": (1.5 * F.smooth_l1_loss(outputs.offsets[rows], goal, reduction="sum"), positives),
+            "masks": (6.125 * (entropy / inside.sum(1).clamp(min=1)).sum() * len(rows) / max(len(drawn), 1), positives),
+        }
+
+    def _match(self, priors: Tensor, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
+        ious = pairwise_iou(targets.boxes, decode_boxes(torch.zeros_like(priors), priors))
+        best, owners = F.pad(ious, (0, 0, 0, 1)).max(0)
+        for owner in ious.amax(1).argsort(descending=True).tolist():  # every object gets a prior of its own
+            row = ious[owner].masked_fill(best > 1, -1).argmax()
+            best[row], owners[row] = 2, owner
+        rows = (best >= self._POSITIVE).nonzero()[:, 0]
+        return rows, owners[rows], (best < self._NEGATIVE) & ~centres_inside(priors, targets.ignored).any(0)
+
+    def optimisers(self, parameters: dict[str, nn.Parameter], rate: float, dtype: torch.dtype) -> list[Optimizer]:
+        return [torch.optim.SGD(parameters.values(), rate, momentum=0.9, weight_decay=5e-4)]
+
+
+def semantic_loss(logits: Tensor, targets: Targets) -> Tensor:
+    """The paper's training-only head: each class's union of masks, at P3's [classes, h, w] cells."""
+    cover = F.avg_pool2d(targets.masks[:, None].float(), 2)[:, 0] > 127
+    truth = torch.zeros_like(logits).index_add_(0, targets.labels, cover.to(logits.dtype)).clamp(max=1)
+    return F.binary_cross_entropy_with_logits(logits, truth, reduction="sum") / logits[0].numel()
+
+
+RECIPES: dict[str, Recipe] = {"aligned": Aligned(), "paper": Paper()}

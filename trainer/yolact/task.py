@@ -1,0 +1,206 @@
+"""YOLACT's part in the training loop."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim import Optimizer
+
+from instseg_ros.models.loading import LoadedModel
+from instseg_ros.models.yolact import Yolact, priors_for
+
+from ..echo import Echo, Ticket
+from ..frozen import Features, freeze
+from ..loop import Place, Task
+from ..settings import Plan
+from ..views import Views
+from .recipes import RECIPES, Recipe, Sums, semantic_loss
+from .start import servable
+from .targets import Outputs, Targets, make_targets
+
+_FROZEN: dict[str, tuple[tuple[str, ...], Callable[[Any, Tensor], Features] | None]] = {
+    "none": ((), None),
+    "backbone": (("backbone.",), Yolact.backbone_levels),
+    "trunk": (("backbone.", "fpn.lat_layers."), Yolact.full_trunk),
+}
+_MARGIN = 2  # cells along a window's cut edges, where padding stands in for neighbours
+
+
+class _Item(NamedTuple):
+    features: Features
+    targets: Targets
+
+
+Batch = list[tuple[_Item, tuple[int, int]]]  # each with its window's top left cell
+
+
+@dataclass(frozen=True)
+class _Drawer:
+    """Apart from the task, so that worker processes need no copy of the network."""
+
+    views: Views
+    recipe: Recipe
+    plan: Plan
+
+    def __call__(self, ticket: Ticket) -> tuple[Tensor, Targets]:
+        random = np.random.default_rng([self.plan.seed, ticket.slot, ticket.step % 2**32])
+        view = self.views.draw(
+            random, self.recipe.augmentation(max(ticket.step, 0) < self.plan.mosaic * self.plan.steps)
+        )
+        return torch.from_numpy(view.bgr), make_targets(view)
+
+
+class YolactTask(Task[Batch]):
+    def __init__(
+        self, start: LoadedModel, views: Views, plan: Plan, place: Place, score: Callable[[Yolact], dict[str, float]]
+    ) -> None:
+        super().__init__()
+        self._plan, self._place, self._score, self._size = plan, place, score, views.size
+        self._recipe = recipe = RECIPES[plan.recipe]
+        model, (prefixes, layers) = cast(Yolact, start.model), _FROZEN[plan.freeze]
+        self._frozen = freeze(start, layers, views.size, place) if layers else None
+        self._start = start.calibration, start.backbone if layers else None
+        self.network = nn.ModuleDict({"model": model})
+        if recipe.semantic:
+            self.network["semantic"] = nn.Conv2d(model.config.channels, len(model.config.class_names), 1)
+        for name, parameter in model.named_parameters():
+            is_backbone_norm = name.startswith("backbone.") and parameter.ndim == 1
+            parameter.requires_grad_(not (name.startswith((*prefixes, "propagator.")) or is_backbone_norm))
+        model.train().backbone.eval()
+        self._cells = tuple(-(-side // 8) for side in views.size)
+        counts = [-(-views.size[0] >> level) * -(-views.size[1] >> level) for level in range(3, 8)]
+        self._strides = (2.0 ** torch.arange(3, 8)).repeat_interleave(torch.tensor(counts))  # of each cell
+        limit = recipe.window if place.device.type == "cpu" else None
+        self._window = tuple(min(cells, limit or cells) for cells in self._cells)
+        self._echo = Echo(_Drawer(views, recipe, plan), self._encode, place.slots(plan.batch_size), plan.showings)
+
+    def export(self, network: nn.Module) -> LoadedModel:
+        """INT8 ranges no longer hold, and nor do flow weights unless the trunk is frozen."""
+        model = servable(cast(Yolact, network.model))
+        if self._plan.freeze != "trunk" and model.config.flow:
+            del model.propagator
+            model.config = model.config.model_copy(update={"flow": None})
+        return LoadedModel(model, {}, self._start[1])
+
+    def validate(self, network: nn.Module) -> dict[str, float]:
+        return self._score(cast(Yolact, self.export(network).model))
+
+    def optimisers(self) -> list[Optimizer]:
+        learning = {
+            name.removeprefix("model."): each for name, each in self.network.named_parameters() if each.requires_grad
+        }
+        return self._recipe.optimisers(learning, self._plan.learning_rate, self._place.dtype)
+
+    def rate(self, step: int, steps: int) -> float:
+        return self._recipe.rate(step, steps) or super().rate(step, steps)
+
+    def batches(self, first_step: int) -> Iterator[Batch]:
+        steps, slots = range(first_step, self._plan.steps), self._place.slots(self._plan.batch_size)
+        for step, items in zip(steps, self._echo.batches(steps, self._place.workers), strict=True):
+            randoms = (np.random.default_rng([self._plan.seed, slot, step, 1]) for slot in slots)
+            yield [
+                (item, self._choose_window(item.targets, random)) for item, random in zip(items, randoms, strict=True)
+            ]
+
+    def _encode(self, views: list[tuple[Tensor, Targets]]) -> list[_Item]:
+        images, device = torch.stack([image for image, _ in views]), self._place.device
+        levels = self._frozen(images) if self._frozen else (images.to(device).flip(3).float(),)
+        return [
+            _Item(tuple(level[row : row + 1] for level in levels), targets.to(device))
+            for row, (_, targets) in enumerate(views)
+        ]
+
+    def _choose_window(self, targets: Targets, random: np.random.Generator) -> tuple[int, int]:
+        """Mostly on an object, since that is where masks are learnt."""
+        if self._window == self._cells:
+            return 0, 0
+        centre = random.random(2) * self._cells
+        if len(targets.boxes) and random.random() < 0.85:
+            box = targets.boxes[random.integers(len(targets.boxes))].numpy()[::-1] / 8
+            centre = box[2:] + random.random(2) * (box[:2] - box[2:]) + random.uniform(-4, 4, 2)
+        top, left = np.clip(centre - np.divide(self._window, 2), 0, np.subtract(self._cells, self._window)).round()
+        return int(top), int(left)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        model = cast(Yolact, self.network.model)
+        corners = [corner for _, corner in batch]
+        levels = self._pyramid(model, [item.features for item, _ in batch], corners)
+        predictions, prototypes = model.prediction_layers[0](levels), model.proto_net(levels[0])
+        semantic = self.network.get_submodule("semantic")(levels[0]).float() if self._recipe.semantic else None
+        sums: list[Sums] = []
+        with torch.autocast(self._place.device.type, enabled=False):
+            for (item, corner), *each in zip(
+                batch, *(x.float().unbind() for x in (*predictions, prototypes)), strict=True
+            ):
+                sums.append(self._recipe.losses(self._outputs(model, corner, *each), item.targets))
+            totals = torch.stack([torch.stack([torch.stack(pair) for pair in each.values()]) for each in sums]).mean(0)
+            # Shared between processes, and never so small that a batch of negatives takes a huge step.
+            losses = dict(zip(sums[0], totals[:, 0] / self._place.mean(totals[:, 1]).clamp(min=0.5), strict=True))
+            if semantic is not None:
+                each_view = [semantic_loss(x, item.targets) for x, (item, _) in zip(semantic, batch, strict=True)]
+                losses["semantic"] = torch.stack(each_view).mean()
+        return losses
+
+    def _pyramid(self, model: Yolact, features: list[Features], corners: list[tuple[int, int]]) -> list[Tensor]:
+        """P3 in each view's window, and P4 to P7 whole. P3 and the protonet are seven eighths of the work."""
+
+        def windows(maps: Any) -> Tensor:
+            rows, columns = self._window
+            crops = [each[..., y : y + rows, x : x + columns] for each, (y, x) in zip(maps, corners, strict=True)]
+            return torch.cat(crops).contiguous(memory_format=torch.channels_last)
+
+        if self._frozen is None:
+            fine, *coarse = model.backbone_levels(torch.cat([image for (image,) in features]))
+            level3 = windows(fine.split(1))
+        else:
+            fine_levels, *coarse_levels = zip(*features, strict=True)
+            level3, coarse = windows(fine_levels), [torch.cat(level) for level in coarse_levels]
+        if self._plan.from_backbone and self._recipe.dropout:
+            coarse = [self._drop_channels(level) for level in coarse]
+        if self._plan.freeze != "trunk":
+            level3, *coarse = model.laterals(level3, *coarse)
+        merged3 = level3 + windows(F.interpolate(coarse[0], self._cells, mode="bilinear").split(1))
+        return [model.fpn.smooth(3, merged3), *model.fpn.coarse_levels(*coarse)]
+
+    def _drop_channels(self, features: Tensor) -> Tensor:
+        """Drawn for the whole batch, so that the number of processes changes nothing."""
+        share, size = self._recipe.dropout, self._plan.batch_size
+        kept = torch.rand(size, features.shape[1], 1, 1)[self._place.slots(size)] > share
+        return features * (kept / (1 - share)).to(features)
+
+    def _outputs(self, model: Yolact, corner: tuple[int, int], *tensors: Tensor) -> Outputs:
+        """One view's outputs, without the window's margin."""
+        *predictions, prototypes = tensors
+        device, per_cell = prototypes.device, len(model.config.prior_ratios)
+        exact = [
+            slice(start + _MARGIN * (start > 0), start + side - _MARGIN * (start + side < cells))
+            for start, side, cells in zip(corner, self._window, self._cells, strict=True)
+        ]
+        within = [slice(span.start - start, span.stop - start) for span, start in zip(exact, corner, strict=True)]
+
+        def rows(grid: tuple[int, ...], spans: list[slice], total: int) -> Tensor:
+            numbers, fine = torch.arange(total, device=device), grid[0] * grid[1] * per_cell
+            return torch.cat((numbers[:fine].view(*grid, -1)[spans[0], spans[1]].flatten(), numbers[fine:]))
+
+        size = torch.tensor(self._size[::-1], device=device)
+        priors = priors_for(model.config, *self._size, device) * size.repeat(2)
+        kept, cell = rows(self._window, within, len(predictions[0])), size / size.new_tensor(self._cells[::-1]) / 2
+        window, crop = ([slice(2 * span.start, 2 * span.stop) for span in spans] for spans in (exact, within))
+        bounds = cell.new_tensor([window[1].start, window[0].start, window[1].stop, window[0].stop]) * cell.repeat(2)
+        used = rows(self._cells, exact, len(priors))
+        offsets, logits, coefficients = (each.index_select(0, kept) for each in predictions)
+        return Outputs(
+            priors[used],
+            self._strides.to(device).repeat_interleave(per_cell)[used],
+            offsets,
+            logits,
+            coefficients,
+            prototypes[:, crop[0], crop[1]],
+            (window[0], window[1]),
+            bounds,
+            cell,
+        )
