@@ -103,7 +103,7 @@ def train(task: Task[Any], steps: int, seed: int, place: Place, folder: RunFolde
     accelerator, network = place.accelerator, task.network
     task.to(place.device).to(memory_format=torch.channels_last)
     average, optimisers = copy.deepcopy(network).eval().requires_grad_(False), task.optimisers()
-    peak_rates = [(group, group["lr"]) for each in optimisers for group in each.param_groups]
+    peak_rates = [group["lr"] for each in optimisers for group in each.param_groups]
     parts = [network, average, *optimisers]
     progress = folder.restore(parts) if folder else Progress()
     learner, batches = accelerator.prepare_model(task), task.batches(progress.step)
@@ -132,7 +132,7 @@ def train(task: Task[Any], steps: int, seed: int, place: Place, folder: RunFolde
         if progress.has_diverged(values, gradient_size):
             kept = f"The last good checkpoint is in {folder.path}" if folder else "Nothing was written"
             raise ModelError(f"training diverged at step {step + 1}; lower the learning rate. {kept}")
-        for group, peak in peak_rates:
+        for group, peak in zip((group for each in optimisers for group in each.param_groups), peak_rates, strict=True):
             group["lr"] = peak * task.rate(step, steps)
         for optimiser in optimisers:
             optimiser.step()
