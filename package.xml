@@ -1,8 +1,8 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>instseg_ros</name>
-  <version>0.1.0</version>
-  <description>Real-time instance segmentation: YolactEdge on TensorRT, OpenVINO or PyTorch.</description>
+  <version>0.2.0</version>
+  <description>Real-time instance segmentation and tracking: YolactEdge on TensorRT, OpenVINO or PyTorch.</description>
   <maintainer email="maintainers@instseg-ros.invalid">instseg_ros developers</maintainer>
   <license>Apache-2.0</license>
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # A checkout imported ahead of the installed copy must still find the generated msg and srv.
 __path__ = extend_path(__path__, __name__)
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Instances", "InstsegError", "Segmenter", "TrackState", "Tracker"]
 
 # Loaded on first use, so that subscribers import the messages without importing torch.

@@ -5,7 +5,7 @@ import math
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Generic, TypeVar
@@ -109,17 +109,9 @@ def train(task: Task[Any], steps: int, seed: int, place: Place, folder: RunFolde
     learner, batches = accelerator.prepare_model(task), task.batches(progress.step)
     validate_at = {math.ceil(steps * (part + 1) / _VALIDATIONS) for part in range(_VALIDATIONS)}
     saved = time.monotonic()
-    for step in (
-        bar := tqdm(
-            range(progress.step, steps),
-            "training",
-            steps,
-            initial=progress.step,
-            unit="step",
-            mininterval=1,
-            disable=not place.leads,
-        )
-    ):
+    write_checkpoint: Callable[[], None] | None = None
+    bar = tqdm(desc="training", total=steps, initial=progress.step, unit="step", mininterval=1, disable=not place.leads)
+    for step in range(progress.step, steps):
         started = time.monotonic()
         batch = next(batches)
         torch.manual_seed(hash((seed, step)))
@@ -130,8 +122,15 @@ def train(task: Task[Any], steps: int, seed: int, place: Place, folder: RunFolde
         gradient_size = float(nn.utils.clip_grad_norm_(network.parameters(), 10))
         values = dict(zip(losses, place.mean(torch.stack(list(losses.values()))).tolist(), strict=True))
         if progress.has_diverged(values, gradient_size):
-            kept = f"The last good checkpoint is in {folder.path}" if folder else "Nothing was written"
+            kept = (
+                f"The last good checkpoint is {folder.last}"
+                if folder and folder.last.exists()
+                else "Nothing was written"
+            )
             raise ModelError(f"training diverged at step {step + 1}; lower the learning rate. {kept}")
+        if write_checkpoint:  # only now are its weights known to be good
+            write_checkpoint()
+            write_checkpoint = None
         for group, peak in zip((group for each in optimisers for group in each.param_groups), peak_rates, strict=True):
             group["lr"] = peak * task.rate(step, steps)
         for optimiser in optimisers:
@@ -139,12 +138,15 @@ def train(task: Task[Any], steps: int, seed: int, place: Place, folder: RunFolde
         _update_average(average, network, max(20 / steps, 10 / (step + 10)))
         progress.record(values, loaded - started, time.monotonic() - started)
         bar.set_postfix(progress.recent, refresh=False)
+        bar.update()
         if folder and place.leads and (step + 1 in validate_at or time.monotonic() - saved > _SAVE_EVERY):
             scores = task.validate(average) if step + 1 in validate_at else {}
             if scores:
                 bar.write(f"step {step + 1}: " + ", ".join(f"{name} {value:.1f}" for name, value in scores.items()))
-            folder.save(parts, average, progress, scores)
-            saved = time.monotonic()
+            write_checkpoint, saved = folder.snapshot(parts, average, progress, scores), time.monotonic()
+    bar.close()
+    if write_checkpoint:
+        write_checkpoint()
     accelerator.free_memory()
     return average
 

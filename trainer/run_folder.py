@@ -94,20 +94,27 @@ class RunFolder:
         _log.info("going on from step %d", self.progress.step)
         return self.progress
 
-    def save(self, parts: Sequence[Any], average: nn.Module, progress: Progress, scores: dict[str, float]) -> None:
-        """The state is written last, so that a kill between two files only repeats some steps."""
-        if not self._state.exists():  # marks the folder as this run's
-            self._write_state([], Progress())
-        exported = self._export(average)
-        exported.save(self.last, self_contained=False)
+    def snapshot(
+        self, parts: Sequence[Any], average: nn.Module, progress: Progress, scores: dict[str, float]
+    ) -> Callable[[], None]:
+        """Return a function that writes the run as it stands now."""
+        is_best = bool(scores) and next(iter(scores.values())) >= (progress.best or 0)
         if scores:
             progress.scores[progress.step] = scores
-            if (score := next(iter(scores.values()))) >= (progress.best or 0):
-                progress.best = score
-                exported.save(self.best, self_contained=False)
-        self._write_state(parts, progress)
+        if is_best:
+            progress.best = next(iter(scores.values()))
+        exported, state = self._export(average), self._serialise(parts, progress)
 
-    def _write_state(self, parts: Sequence[Any], progress: Progress) -> None:
+        def write() -> None:
+            if not self._state.exists():  # marks the folder as this run's
+                write_atomically(self._state, self._serialise([], Progress()))
+            for path in (self.last, self.best)[: 1 + is_best]:
+                exported.save(path, self_contained=False)
+            write_atomically(self._state, state)  # last, so that a kill between two files only repeats some steps
+
+        return write
+
+    def _serialise(self, parts: Sequence[Any], progress: Progress) -> bytes:
         # Frozen weights come from the starting model, whose digest is among the settings.
         frozen = {name for network in parts[:1] for name, each in network.named_parameters() if not each.requires_grad}
         state = {
@@ -117,4 +124,4 @@ class RunFolder:
             "progress": progress.model_dump(),
         }
         torch.save(state, content := io.BytesIO())
-        write_atomically(self._state, content.getvalue())
+        return content.getvalue()

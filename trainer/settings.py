@@ -3,7 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from instseg_ros.core.config import StrictModel
 
@@ -36,6 +36,14 @@ class Training(StrictModel):
     val_share: float = Field(0.15, ge=0, lt=1, description="The share of images to hold out, unless --val is given.")
     flow_steps: int = Field(-1, ge=-1, description="Steps to fit flow weights for. -1 chooses; 0 fits none.")
     seed: int = Field(0, ge=0, description="For the split and every random choice.")
+
+    @model_validator(mode="after")
+    def _check(self) -> "Training":
+        if self.start == "backbone" and self.freeze == "trunk":
+            raise ValueError("--start backbone makes new laterals, which --freeze trunk would leave untrained")
+        if 0 < self.input_size < 64:
+            raise ValueError("--input-size must be at least 64")
+        return self
 
 
 class Plan(NamedTuple):

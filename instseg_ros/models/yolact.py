@@ -1,21 +1,22 @@
-"""YOLACT (Bolya et al., 2019) and YolactEdge (Liu et al., 2021)."""
+"""YOLACT (Bolya et al., 2019), YOLACT++ (2020) and YolactEdge (Liu et al., 2021)."""
 
+import copy
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Literal
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 from torch import Tensor, nn
 
 from instseg_ros.core.config import ModelConfig, StrictModel
 from instseg_ros.models.base import Model, Prediction, Query, Stages, Tensors
-from instseg_ros.nn.backbones import BACKBONES, BackboneName
+from instseg_ros.nn.backbones import BACKBONES, BackboneName, ResNet
 from instseg_ros.nn.flow import Features, MatchingPropagator, Propagator
 from instseg_ros.nn.fpn import FeaturePyramid, merge
 from instseg_ros.nn.stage import Stage
-from instseg_ros.nn.yolact_heads import PROTONET_REACH, PredictionHead, protonet
+from instseg_ros.nn.yolact_heads import MIN_SCORED_INPUT, PROTONET_REACH, PredictionHead, mask_scorer, protonet
 from instseg_ros.ops.anchoring import ANCHORS, MAX_CHANGE, anchored_scores, make_anchors
 from instseg_ros.ops.boxes import decode_boxes, grid_priors
 from instseg_ros.ops.masks import combine_prototypes, crispness
@@ -35,6 +36,7 @@ _PUBLISHED_NAMES = {
     r"fpn_phase_[12]\.": "fpn.",
     r"flow_net_pre_convs\.convs\.0\.": "propagator.reduce.",
     r"flow_net\.": "propagator.flow_net.",
+    r"maskiou_net\.maskiou_net\.": "mask_scorer.",
     r"spa\.": "propagator.",
 }
 # Training-only layers, leftovers, and layers that no output depends on.
@@ -55,6 +57,10 @@ class YolactConfig(ModelConfig):
     prototypes: int = Field(32, ge=1, le=256)
     prior_scales: tuple[PositiveFloat, ...] = Field((24, 48, 96, 192, 384), min_length=5, max_length=5)
     prior_ratios: tuple[PositiveFloat, ...] = Field((1, 0.5, 2), min_length=1)
+    prior_octaves: int = Field(1, ge=1, le=4)  # scales between one level's and the next's
+    square_priors: bool = True  # whatever their ratio, as they were when the first published weights were trained
+    deformable: tuple[NonNegativeInt, ...] = Field((0, 0, 0, 0), min_length=4, max_length=4)  # see `ResNet.deform`
+    rescoring: bool = False
     candidate_score: float = Field(0.05, ge=0, le=1)  # a prior's best class must beat this
     nms_iou: float = Field(0.5, gt=0, le=1)
     nms_per_class: int = Field(200, ge=1, le=1000)
@@ -62,6 +68,18 @@ class YolactConfig(ModelConfig):
     voting: bool = False  # a survivor of NMS takes the mean box and mask coefficients of those that overlap it
     crisp_mask: float = Field(0, ge=0, le=1)  # a mask that is vaguer than this has its score lowered
     flow: FlowConfig | None = None
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> "YolactConfig":
+        if any(self.deformable) and not self.backbone.startswith("resnet"):
+            raise ValueError("only a ResNet can be deformable")
+        if self.rescoring and min(self.input_size, self.short_side or self.input_size) < MIN_SCORED_INPUT:
+            raise ValueError(f"rescoring needs an input of {MIN_SCORED_INPUT} pixels or more")
+        return self
+
+    @property
+    def priors_per_cell(self) -> int:
+        return len(self.prior_ratios) * self.prior_octaves
 
 
 class Yolact(Model):
@@ -71,10 +89,14 @@ class Yolact(Model):
     def __init__(self, config: YolactConfig) -> None:
         super().__init__(config)
         self.backbone = BACKBONES[config.backbone]()
+        if isinstance(self.backbone, ResNet):
+            self.backbone.deform(config.deformable)
         self.fpn = FeaturePyramid(self.backbone.channels, config.channels)
         self.proto_net = protonet(config.channels, config.prototypes)
-        head = PredictionHead(config.channels, len(config.prior_ratios), len(config.class_names), config.prototypes)
+        head = PredictionHead(config.channels, config.priors_per_cell, len(config.class_names), config.prototypes)
         self.prediction_layers = nn.ModuleList([head])
+        if config.rescoring:
+            self.mask_scorer = mask_scorer(len(config.class_names))
         if config.flow:
             self.propagator = (MatchingPropagator if config.flow.kind == "matching" else Propagator)(config.channels)
 
@@ -160,12 +182,20 @@ class Yolact(Model):
             (scores, labels, boxes, weights), memory = detect(query), ()
         prototypes = self._prototypes_under(boxes, source, query.lazy_stages) if query.lazy_stages else source
         masks = combine_prototypes(prototypes, weights, boxes, self.config.crop_padding)
-        if self.config.crisp_mask:
-            scores = scores * (crispness(masks) / self.config.crisp_mask).clamp(max=1).square()
-            scores = scores * (scores > query.min_scores[labels])
+        scores = self._rescore(scores, labels, masks)
+        scores = scores * (scores > query.min_scores[labels])
         checksum = (lead.sum() + offsets.sum() + masks.sum()) / (lead.amax() - lead.amin())
         errors = _warp_errors(propagated[0], masks, scores) if propagated else checksum.new_zeros(2)
         return Prediction(scores, labels, boxes, masks, checksum, errors, memory)
+
+    def _rescore(self, scores: Tensor, labels: Tensor, masks: Tensor) -> Tensor:
+        """Lower each score by how poor its mask looks."""
+        if self.config.rescoring:
+            ious = _on_device(self.mask_scorer, masks.device)(masks[:, None])
+            scores = scores * ious.gather(1, labels[:, None])[:, 0].clamp(max=1)
+        if self.config.crisp_mask:
+            scores = scores * (crispness(masks) / self.config.crisp_mask).clamp(max=1).square()
+        return scores
 
     def _prototypes_under(self, boxes: Tensor, p3: Tensor, stages: Stages) -> Tensor:
         """The protonet is a third of the network, and masks read it only inside their boxes."""
@@ -230,13 +260,20 @@ def _warp_errors(mismatch: Tensor, masks: Tensor, scores: Tensor) -> Tensor:
     return torch.stack((overall, ((each * scores).sum() + 0.01 * overall) / (scores.sum() + 0.01)))
 
 
+@lru_cache(maxsize=8)
+def _on_device(layers: nn.Module, device: torch.device) -> nn.Module:
+    """For layers that the glue runs itself. An engine leaves the model's own weights on the host."""
+    return copy.deepcopy(layers).to(device, torch.float32)
+
+
 @cache
 def priors_for(config: YolactConfig, height: int, width: int, device: torch.device) -> Tensor:
     levels = []
     for level, scale in enumerate(config.prior_scales, 3):
-        # Priors are square whatever their ratio, as they were when the published weights were trained.
-        sides = scale * torch.tensor(config.prior_ratios).sqrt()
-        sizes = torch.stack((sides / width, sides / height), 1)
+        octaves = scale * 2 ** (torch.arange(config.prior_octaves)[:, None] / config.prior_octaves)
+        roots = torch.tensor(config.prior_ratios).sqrt()
+        widths, heights = octaves * roots, octaves * roots if config.square_priors else octaves / roots
+        sizes = torch.stack((widths / width, heights / height), 2).flatten(0, 1)
         levels.append(grid_priors(-(-height >> level), -(-width >> level), sizes))
     return torch.cat(levels).to(device)
 

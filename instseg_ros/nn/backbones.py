@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Literal
+from typing import Literal, cast
 
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from instseg_ros.nn.deformable import DeformableConv
 
 BackboneName = Literal["resnet18", "resnet50", "resnet101", "darknet53", "mobilenetv2"]
 
@@ -82,6 +84,13 @@ class ResNet(Backbone):
             rest = (block(block.expansion * width, width, 1) for _ in range(depth - 1))
             self.layers.append(nn.Sequential(block(inputs, width, stride), *rest))
             inputs = block.expansion * width
+
+    def deform(self, intervals: tuple[int, ...]) -> None:
+        """Make the 3x3 convolution of every nth block of each layer deformable. 0 leaves a layer as it is."""
+        for layer, interval in zip(self.layers, intervals, strict=True):
+            for block in list(layer.children())[::interval] if interval else ():
+                plain = cast(nn.Conv2d, block.conv2)
+                block.conv2 = DeformableConv(plain.in_channels, plain.out_channels, plain.stride[0])
 
     def stem(self, image: Tensor) -> Tensor:
         return F.max_pool2d(self.bn1(self.conv1(image)).relu_(), 3, 2, 1)

@@ -1,12 +1,14 @@
 """YOLACT's two branches: prototypes, and per-prior predictions."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from instseg_ros.nn.fpn import conv3x3
 
+MIN_SCORED_INPUT = 252  # pixels; `mask_scorer` halves a mask five times, with no padding
 PROTONET_REACH = 4  # how many input cells away a prototype value can depend on
 
 
@@ -46,3 +48,10 @@ class PredictionHead(nn.Module):
             return torch.cat([layer(x).permute(0, 2, 3, 1).reshape(int(x.shape[0]), -1, width) for x in hidden], 1)
 
         return predict(self.bbox_layer), predict(self.conf_layer), predict(self.mask_layer)
+
+
+def mask_scorer(classes: int) -> nn.Sequential:
+    """YOLACT++'s fast re-scoring: from [N, 1, h, w] soft masks to their expected IoU as each class."""
+    layers = [nn.Conv2d(inputs, outputs, 3, 2) for inputs, outputs in pairwise((1, 8, 16, 32, 64, 128))]
+    units = (part for layer in (*layers, nn.Conv2d(128, classes, 1)) for part in (layer, nn.ReLU(inplace=True)))
+    return nn.Sequential(*units, nn.AdaptiveMaxPool2d(1), nn.Flatten())

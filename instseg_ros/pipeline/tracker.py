@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from instseg_ros.core.errors import BackendError, InputError, ModelError, first_line
+from instseg_ros.core.errors import BackendError, InputError, InstsegError, ModelError, first_line
 from instseg_ros.core.images import Image, check_image
 from instseg_ros.core.instances import Instances, MaskCrop, TrackState
 from instseg_ros.core.settings import Tracking, validate
@@ -95,8 +95,13 @@ class Tracker:
             with self._running(bgr) as tracks:
                 tracks.add(bgr, masks)
             self._entries |= {number: _Entry(name, label, MaskCrop.around(masks[number]).box) for number in ids}
-            for frame in later_frames:
-                self._step(check_image(frame), ids)
+            try:
+                for frame in later_frames:
+                    self._step(check_image(frame), ids)
+            except InstsegError:
+                for number in ids:
+                    self.remove(number)
+                raise
         return ids
 
     def mask_in_box(self, bgr: Image, box: Sequence[float]) -> NDArray[np.bool_]:

@@ -11,12 +11,13 @@ from instseg_ros.core.errors import InputError
 from instseg_ros.ros.messages import seconds
 
 _MAX_BYTES, _MAX_FRAMES = 512 << 20, 2000
+_MAX_STEP_BACK, _MAX_GAP = 0.5, 5.0  # seconds between stamps, past which a frame does not follow the last
 _NEAR = 0.05  # seconds; a frame that transport lost is stood in for by a neighbour this close
 
 
 class Frame(NamedTuple):
     number: int  # counts every frame received
-    epoch: int  # counts jumps back in time
+    epoch: int  # counts jumps in time
     received: float
     message: Image | CompressedImage
 
@@ -36,7 +37,8 @@ class History:
             frames, frame = self._frames, Frame(1, 0, time.monotonic(), message)
             if frames:
                 last = frames[-1]
-                frame = frame._replace(number=last.number + 1, epoch=last.epoch + (frame.stamp < last.stamp))
+                has_jumped = not -_MAX_STEP_BACK <= frame.stamp - last.stamp <= _MAX_GAP
+                frame = frame._replace(number=last.number + 1, epoch=last.epoch + has_jumped)
             frames.append(frame)
             self._bytes += len(message.data)
             while len(frames) > 1 and not self._keeps(frames[0], frame):

@@ -25,7 +25,7 @@ def warped_pastes(bgr: Image, mask: Image) -> Iterator[tuple[Image, Image]]:
     x, y, width, height = cv2.boundingRect(alpha)
     centre = x + width / 2, y + height / 2
     for turn, scale, mirrored, blur, place in _POSES:
-        matrix = cv2.getRotationMatrix2D((0, 0), turn, min(scale, max(size[0] / width, size[1] / height)))
+        matrix = cv2.getRotationMatrix2D((0, 0), turn, min(scale, max(size[0] / (width + 1), size[1] / (height + 1))))
         matrix[:, 0] *= -1 if mirrored else 1
         matrix[:, 2] = np.multiply(place, size) - matrix[:, :2] @ centre
         moved, cover = cv2.warpAffine(bgr, matrix, size), cv2.warpAffine(alpha, matrix, size)

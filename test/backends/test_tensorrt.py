@@ -62,6 +62,14 @@ def test_trackers_build(builder, kind, precision):
     assert_builds(builder, load_model("frtm") if kind == "light" else LoadedModel(Frtm(published).eval()), precision)
 
 
+@pytest.mark.parametrize("precision", ["int8", "fp16"])
+def test_deformable_convolution_builds_with_no_plugin(builder, precision, portrait_photo):
+    loaded = tiny_model(backbone="resnet18", deformable=(0, 1, 2, 0), flow={"kind": "published"})
+    loaded.calibration = calibrate(loaded.model, [portrait_photo])
+    assert_builds(builder, loaded, precision)
+    assert Segmenter(loaded, backend="openvino", precision="fp32").backend == "openvino"
+
+
 class TensorRtGraphsOnCpu(OpenVinoBackend):
     """Runs the very graphs that TensorRT gets, to show that they compute the right thing."""
 

@@ -20,8 +20,8 @@ from instseg_ros.pipeline.runner import Runner
 LAYOUTS = [name for name in model_names() if name.startswith("yolact_")]
 
 
-def test_every_golden_but_yolact_plus_has_a_layout(shared):
-    goldens = {path.stem for path in (shared / "parity/golden").glob("yolact_*.npz") if "plus" not in path.stem}
+def test_every_golden_has_a_layout(shared):
+    goldens = {path.stem for path in (shared / "parity/golden").glob("yolact_*.npz")}
     assert goldens == set(LAYOUTS)
 
 
@@ -73,7 +73,10 @@ def assert_stages_match(seen, golden, prefix, oracle):
 
 def assert_detections_match(result, golden, prefix, oracle):
     labels, scores, boxes, packed = (golden[f"{prefix}det/{key}"] for key in ("classes", "scores", "boxes", "masks"))
-    assert len(result) == len(labels)
+    if f"{prefix}det/mask_scores" in golden:  # YOLACT++'s, which we publish
+        scores = np.minimum(scores, golden[f"{prefix}det/mask_scores"])
+        labels, scores, boxes, packed = (each[scores > 0] for each in (labels, scores, boxes, packed))
+    assert len(result) == len(labels) > 20
     masks = result.masks()
     for label, score, box, mask in zip(labels, scores, boxes, oracle.unpack_masks(packed, masks.shape[2]), strict=True):
         distance = np.abs(result.boxes.astype(int) - box).max(1)

@@ -21,7 +21,9 @@ from instseg_ros.io.frames import read_image
 from instseg_ros.models.loading import load_model
 from instseg_trainer import loop
 from instseg_trainer.yolact.start import with_classes
+from instseg_trainer.yolact.task import YolactTask
 from parts import render_parts, save_labelme
+from support import tiny_model
 
 
 @pytest.fixture(scope="module")
@@ -128,11 +130,15 @@ def test_another_run_is_never_overwritten(command, whole_run, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("recipe", ["aligned", "paper"])
-def test_divergence_fails_and_keeps_the_last_good_checkpoint(recipe, command, tmp_path, capsys, monkeypatch):
+def test_divergence_fails_and_keeps_the_last_good_checkpoint(recipe, command, tiny_file, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(loop, "_SAVE_EVERY", 0)
+    monkeypatch.setattr(YolactTask, "rate", lambda _, step, __: 1e-5 if step < 2 else 1)
     assert main(command(tmp_path, "--learning-rate", "10", "--recipe", recipe)) == 1
     assert "diverged" in capsys.readouterr().err
-    assert weights(tmp_path / "last.safetensors").abs().max() < 1e5
+    kept, start = (
+        load_model(path).model.fpn.pred_layers[0].weight for path in (tmp_path / "last.safetensors", tiny_file)
+    )
+    assert 0 < (kept - start).abs().max() < 0.01
     assert not (tmp_path / "model.safetensors").exists()
 
 
@@ -150,6 +156,19 @@ def test_each_recipe_learns_from_mostly_empty_images(options, command, tmp_path)
     assert np.isfinite(list(result["training"]["recent"].values())).all()
     assert result["training"]["recent"]["classes"] < result["training"]["losses"]["1"]["classes"]
     assert Segmenter(tmp_path / "run/model.safetensors", backend="torch").propagates == ("flow" in options)
+
+
+@pytest.mark.parametrize("recipe", ["aligned", "paper"])
+def test_yolact_plus_trains(recipe, command, tmp_path):
+    plus = {"deformable": (0, 0, 0, 2), "prior_octaves": 3, "square_priors": False, "rescoring": True}
+    tiny_model(backbone="resnet18", input_size=256, **plus).save(tmp_path / "plus.safetensors")
+    options = "--recipe", recipe, "--epochs", "1", "--freeze", "none", "--model", str(tmp_path / "plus.safetensors")
+    assert main(command(tmp_path / "run", *options)) == 0
+    before, after = (load_model(tmp_path / name).model for name in ("plus.safetensors", "run/model.safetensors"))
+    assert not torch.equal(*(each.backbone.layers[3][0].conv2.conv_offset_mask.weight for each in (before, after)))
+    assert (
+        after.config.rescoring == ("mask_iou" in report(tmp_path / "run")["training"]["recent"]) == (recipe == "paper")
+    )
 
 
 def test_two_processes_learn_what_one_does(command, whole_run, tiny_file, tmp_path):

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
 from instseg_ros.core.errors import InputError
@@ -38,6 +39,8 @@ def prepare(store: Store, data: Location, val: Location | None, settings: Traini
         training, held_out = list(rows), list(store.add(Census(open_sources(*val), names, _log.warning)))
     else:
         training, held_out = store.split(rows, min(settings.val_share, _MAX_HELD_OUT / len(rows)), settings.seed)
+    if not val and not any(np.isin(found, held_out).any() for found in store.rows_with.values()):
+        training, held_out = list(rows), []  # with no objects, they could score nothing
     ids = [source.categories[name] for name in names] if source.categories.keys() >= set(names) else None
     prepared = Prepared(
         store, training, held_out[:: len(held_out) // (2 * _MAX_HELD_OUT) + 1], names, ids, census.objects

@@ -44,7 +44,7 @@ class Store:
                     database.execute("INSERT INTO images VALUES (?, ?, ?, ?)", values)
                     outline = small.name, [(each.name, each.mask.box) for each in small.regions]
                     self.digest = hashlib.sha256(self.digest + repr(outline).encode()).digest()
-                    for name in {each.name for each in small.regions if not each.crowd}:
+                    for name in dict.fromkeys(each.name for each in small.regions if not each.crowd):
                         self.rows_with.setdefault(name, array("q")).append(self._count)
                     if small.group:
                         start = self.groups.pop().start if small.group == group else self._count

@@ -15,19 +15,20 @@ from ..views import Augmentation
 from .targets import Outputs, Targets, centres_inside, mask_terms
 
 Sums = dict[str, tuple[Tensor, Tensor]]  # by name: a loss's sum over a view, and the weight that it is a sum of
+_MIN_SCORED_CELLS = 25
 
 
 class Recipe(ABC):
     learning_rate: ClassVar[float]
     window: ClassVar[int | None] = None  # P3 cells a side that a CPU trains on in each view
-    semantic: ClassVar[bool] = False
+    whole_masks: ClassVar[bool] = False  # whether it trains the semantic head and YOLACT++'s mask scorer
     dropout: ClassVar[float] = 0  # of the backbone's deep channels, under new heads
 
     @abstractmethod
     def augmentation(self, mixes: bool) -> Augmentation: ...
 
     @abstractmethod
-    def losses(self, outputs: Outputs, targets: Targets) -> Sums: ...
+    def losses(self, outputs: Outputs, targets: Targets, scorer: nn.Module | None) -> Sums: ...
 
     @abstractmethod
     def optimisers(self, parameters: dict[str, nn.Parameter], rate: float, dtype: torch.dtype) -> list[Optimizer]: ...
@@ -53,7 +54,7 @@ class Aligned(Recipe):
             return Augmentation((0.45, 1.7), mosaic=0.6, pasted=3, repeat_rare=True)
         return Augmentation((0.7, 1.5), repeat_rare=True)
 
-    def losses(self, outputs: Outputs, targets: Targets) -> Sums:
+    def losses(self, outputs: Outputs, targets: Targets, scorer: nn.Module | None) -> Sums:
         log_scores, boxes = outputs.logits.log_softmax(1), decode_boxes(outputs.offsets, outputs.priors)
         rows, owners, goals, ranks, counted = self._assign(outputs, targets, log_scores.detach(), boxes.detach())
         gains = log_scores[rows, targets.labels[owners] + 1] - log_scores[rows, 0]
@@ -110,7 +111,7 @@ class Paper(Recipe):
     """Bolya et al., 2019: IoU matching, hard negatives and SGD."""
 
     learning_rate = 1e-3
-    semantic = True
+    whole_masks = True
     _POSITIVE, _NEGATIVE, _NEGATIVES_EACH, _MASKS = 0.5, 0.4, 3, 100
 
     def augmentation(self, mixes: bool) -> Augmentation:
@@ -120,7 +121,7 @@ class Paper(Recipe):
         warm_up = 0.1 + 0.9 * min(step / min(500, steps / 8), 1)
         return warm_up * 0.1 ** sum(step >= steps * drop / 800 for drop in (280, 600, 700, 750))
 
-    def losses(self, outputs: Outputs, targets: Targets) -> Sums:
+    def losses(self, outputs: Outputs, targets: Targets, scorer: nn.Module | None) -> Sums:
         rows, owners, is_background = self._match(outputs.priors, targets)
         log_scores, positives = outputs.logits.log_softmax(1), outputs.logits.new_tensor(len(rows))
         # A view with no objects still teaches, through as many negatives as one prior would bring.
@@ -130,7 +131,14 @@ class Paper(Recipe):
         drawn = torch.randperm(len(rows), device=rows.device)[: self._MASKS]
         logits, truth, inside = mask_terms(outputs, targets, rows[drawn], owners[drawn], 0)
         entropy = F.binary_cross_entropy_with_logits(logits, truth.round(), inside, reduction="none").sum(1)
-        return {
+        scoring = {}
+        if scorer:
+            masks, true = ((each * inside).detach() for each in (logits.sigmoid(), truth.round()))
+            loss = _scoring_loss(
+                scorer, masks.view(-1, 1, *outputs.prototypes.shape[1:]), true, targets.labels[owners[drawn]]
+            )
+            scoring["mask_iou"] = 25 * loss, positives
+        return scoring | {
             "classes": (hardest.sum() - log_scores[rows, targets.labels[owners] + 1].sum(), positives),
             "boxes": (1.5 * F.smooth_l1_loss(outputs.offsets[rows], goal, reduction="sum"), positives),
             "masks": (6.125 * (entropy / inside.sum(1).clamp(min=1)).sum() * len(rows) / max(len(drawn), 1), positives),
@@ -147,6 +155,13 @@ class Paper(Recipe):
 
     def optimisers(self, parameters: dict[str, nn.Parameter], rate: float, dtype: torch.dtype) -> list[Optimizer]:
         return [torch.optim.SGD(parameters.values(), rate, momentum=0.9, weight_decay=5e-4)]
+
+
+def _scoring_loss(scorer: nn.Module, masks: Tensor, truth: Tensor, labels: Tensor) -> Tensor:
+    found = masks.flatten(1) > 0.5
+    ious = (found * truth).sum(1) / truth.maximum(found).sum(1).clamp(min=1)
+    errors = F.smooth_l1_loss(scorer(masks).gather(1, labels[:, None])[:, 0], ious, reduction="none")
+    return (errors * (truth.sum(1) > _MIN_SCORED_CELLS)).sum()
 
 
 def semantic_loss(logits: Tensor, targets: Targets) -> Tensor:

@@ -8,9 +8,9 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from instseg_ros.core.settings import find_class
+from instseg_ros.core.settings import find_class, validate
 from instseg_ros.models.loading import LoadedModel
-from instseg_ros.models.yolact import Yolact
+from instseg_ros.models.yolact import Yolact, YolactConfig
 from instseg_ros.nn.stage import fold_batch_norms
 
 _BACKGROUND_LEAD = 6.6  # of its logit over all classes together: an untrained prior is an object 1 time in 700
@@ -26,20 +26,26 @@ class _Normalised(nn.Sequential):
 def with_classes(loaded: LoadedModel, class_names: Sequence[str], **changes: Any) -> tuple[LoadedModel, list[str]]:
     """The model for other classes, and the names of those that keep what it knew of them."""
     model = copy.deepcopy(cast(Yolact, loaded.model))
-    head, known = model.prediction_layers[0], model.config.class_names
-    old = cast(nn.Conv2d, head.conf_layer)
-    assert old.bias is not None
-    weight, bias = (each.unflatten(0, (-1, len(known) + 1)) for each in (old.weight, old.bias))
+    known = model.config.class_names
     matches = [find_class(name, known) for name in class_names]
-    rows = [0, *(found[0] + 1 if found else len(known) + 1 for found in matches)]
-    # A new class starts as the average one, which already tells objects from background a little.
-    weight, bias = (
-        torch.cat((each, each[:, 1:].mean(1, keepdim=True)), 1)[:, rows].flatten(0, 1) for each in (weight, bias)
-    )
-    old.weight, old.bias, old.out_channels = nn.Parameter(weight, False), nn.Parameter(bias, False), len(bias)
-    model.config = model.config_class.model_validate(model.config.model_dump() | changes | {"class_names": class_names})
+    rows = [found[0] if found else len(known) for found in matches]
+    _pick_classes(model.get_submodule("prediction_layers.0.conf_layer"), len(known), 1, rows)
+    if model.config.rescoring and changes.get("rescoring", True):
+        _pick_classes(model.mask_scorer[-4], len(known), 0, rows)
+    elif model.config.rescoring:
+        del model.mask_scorer
+    model.config = validate(YolactConfig, model.config.model_dump() | changes | {"class_names": class_names})
     kept = [name for name, found in zip(class_names, matches, strict=True) if found]
     return LoadedModel(model, loaded.calibration, loaded.backbone), kept
+
+
+def _pick_classes(layer: nn.Module, count: int, leading: int, rows: list[int]) -> None:
+    """Row `count` is for a new class: the average one, which already tells objects from background a little."""
+    for name, parameter in list(layer.named_parameters()):
+        others, classes = parameter.unflatten(0, (-1, leading + count)).split([leading, count], 1)
+        picked = torch.cat((others, torch.cat((classes, classes.mean(1, keepdim=True)), 1)[:, rows]), 1).flatten(0, 1)
+        setattr(layer, name, nn.Parameter(picked, False))
+        cast(nn.Conv2d, layer).out_channels = len(picked)
 
 
 def forget_heads(model: Yolact, normalise: bool) -> None:

@@ -65,7 +65,7 @@ class YolactTask(Task[Batch]):
         self._frozen = freeze(start, layers, views.size, place) if layers else None
         self._start = start.calibration, start.backbone if layers else None
         self.network = nn.ModuleDict({"model": model})
-        if recipe.semantic:
+        if recipe.whole_masks:
             self.network["semantic"] = nn.Conv2d(model.config.channels, len(model.config.class_names), 1)
         for name, parameter in model.named_parameters():
             is_backbone_norm = name.startswith("backbone.") and parameter.ndim == 1
@@ -130,13 +130,14 @@ class YolactTask(Task[Batch]):
         corners = [corner for _, corner in batch]
         levels = self._pyramid(model, [item.features for item, _ in batch], corners)
         predictions, prototypes = model.prediction_layers[0](levels), model.proto_net(levels[0])
-        semantic = self.network.get_submodule("semantic")(levels[0]).float() if self._recipe.semantic else None
+        semantic = self.network.get_submodule("semantic")(levels[0]).float() if self._recipe.whole_masks else None
         sums: list[Sums] = []
         with torch.autocast(self._place.device.type, enabled=False):
             for (item, corner), *each in zip(
                 batch, *(x.float().unbind() for x in (*predictions, prototypes)), strict=True
             ):
-                sums.append(self._recipe.losses(self._outputs(model, corner, *each), item.targets))
+                outputs = self._outputs(model, corner, *each)
+                sums.append(self._recipe.losses(outputs, item.targets, getattr(model, "mask_scorer", None)))
             totals = torch.stack([torch.stack([torch.stack(pair) for pair in each.values()]) for each in sums]).mean(0)
             # Shared between processes, and never so small that a batch of negatives takes a huge step.
             losses = dict(zip(sums[0], totals[:, 0] / self._place.mean(totals[:, 1]).clamp(min=0.5), strict=True))
@@ -175,7 +176,7 @@ class YolactTask(Task[Batch]):
     def _outputs(self, model: Yolact, corner: tuple[int, int], *tensors: Tensor) -> Outputs:
         """One view's outputs, without the window's margin."""
         *predictions, prototypes = tensors
-        device, per_cell = prototypes.device, len(model.config.prior_ratios)
+        device, per_cell = prototypes.device, model.config.priors_per_cell
         exact = [
             slice(start + _MARGIN * (start > 0), start + side - _MARGIN * (start + side < cells))
             for start, side, cells in zip(corner, self._window, self._cells, strict=True)

@@ -28,6 +28,8 @@ def train_yolact(start: LoadedModel, data: Prepared, settings: Training, output:
     plan = make_plan(settings, len(data.training), RECIPES[settings.recipe].learning_rate, place.device.type != "cpu")
     identity = identify(start, data, settings, plan)
     changes: dict[str, Any] = {"category_ids": data.category_ids, "voting": True, "crisp_mask": _CRISP_MASK}
+    if not RECIPES[settings.recipe].whole_masks:
+        changes["rescoring"] = False
     if size := settings.input_size:
         # The sides differ by a multiple of the coarsest stride, so that both have the same offsets from priors.
         changes |= {"input_size": size, "short_side": size - size // 512 * 128}
