@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError, field_validator
 
 from instseg_ros.core.config import StrictModel
 from instseg_ros.core.errors import InputError, describe_invalid
+from instseg_ros.core.images import MAX_SIDE
 
 DEFAULT_KEYFRAME_INTERVAL = 5
 MAX_KEYFRAME_INTERVAL = 100
@@ -77,6 +78,10 @@ class Tracking(StrictModel):
 
 class TrackerNodeSettings(Camera, Tracking, BackendChoice, TrackerChoice):
     history: float = Field(5.0, ge=0, le=60, description="Seconds of frames to keep, for seeds that arrive late.")
+    image_width: int = Field(
+        640, ge=1, le=MAX_SIDE, description="With image_height, what to build engines for at start."
+    )
+    image_height: int = Field(480, ge=1, le=MAX_SIDE, description="Images of another shape wait for their own engines.")
 
 
 def find_class(name: str, class_names: Sequence[str]) -> list[int]:

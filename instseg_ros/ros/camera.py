@@ -27,7 +27,8 @@ class Parameters(StrictModel):
     listeners: int = Field(1, ge=1, le=100, description="How many subscribers to wait for.")
 
 
-def _footage(path: Path) -> tuple[Iterator[Image], float]:
+def footage(source: str) -> tuple[Iterator[Image], float]:
+    path = Path(source).expanduser() if source else sample_clip()
     if is_video(path):
         video = Video.open(path)
         return video.frames(), video.rate
@@ -37,8 +38,7 @@ def _footage(path: Path) -> tuple[Iterator[Image], float]:
 
 def _start(node: Node, _: ExitStack) -> None:
     parameters = declare_parameters(node, Parameters)
-    source = parameters.input
-    frames, rate = _footage(Path(source).expanduser() if source else sample_clip())
+    frames, rate = footage(parameters.input)
     publisher = node.create_publisher(ImageMessage, "image", 1)
 
     def finish() -> None:

@@ -8,7 +8,9 @@ import sys
 import time
 from contextlib import suppress
 
+from instseg_ros.core.errors import InstsegError
 from instseg_ros.core.files import LARGE_IMAGE_TRANSPORT, THIS_MACHINE_ONLY
+from instseg_ros.ros.camera import footage
 
 
 def start_process(
@@ -33,9 +35,12 @@ def main() -> int:
         start_process("camera", namespace, LARGE_IMAGE_TRANSPORT, input=arguments.input, listeners=1 + arguments.track),
         start_process("node", namespace, {}),
         start_process("viewer", namespace, {}, output=arguments.output, track=arguments.track),
-        *([start_process("tracker_node", namespace, {})] if arguments.track else []),
     ]
     try:
+        if arguments.track:
+            with suppress(InstsegError):  # the camera says why, and ends the demo
+                height, width = next(footage(arguments.input)[0]).shape[:2]
+                processes.append(start_process("tracker_node", namespace, {}, image_height=height, image_width=width))
         with suppress(KeyboardInterrupt):
             while all(process.poll() is None for process in processes):
                 time.sleep(0.1)

@@ -7,7 +7,7 @@ from instseg_ros.msg import Instance, InstanceArray
 from instseg_ros.srv import InitTrack, RemoveTrack
 
 _MIN_SCORE = 0.5
-_GIVE_UP = 15  # results in which the object is not seen
+_GIVE_UP = 8  # results in which the object is not seen
 
 
 class Picker:

@@ -40,7 +40,8 @@ class Tracking:
     def __init__(self, node: Node, resources: ExitStack) -> None:
         settings = declare_parameters(node, TrackerNodeSettings)
         _log.info("loading %s", settings.weights or settings.model)
-        self._tracker = tracker = Tracker(**settings.model_dump(exclude={"history", "reliability"}))
+        options = settings.model_dump(exclude={"history", "reliability", "image_height", "image_width"})
+        self._tracker = tracker = Tracker(frame_size=(settings.image_height, settings.image_width), **options)
         self._history, self._outputs = History(settings.history), Outputs(node, "tracks")
         self._reached: Frame | None = None  # the last frame that the tracks have seen
         self._step_seconds, self._ids = 0.0, count()

@@ -1,8 +1,10 @@
 """FRTM's work on each frame: score, refine, merge and learn."""
 
+import copy
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 import cv2
@@ -34,9 +36,10 @@ class Schedule(NamedTuple):
 @dataclass
 class _Track:
     target: TargetModel
+    seeded: TargetModel  # never updated
     memory: Memory
     identity: Identity
-    samples: int = 0
+    samples: int  # starts at any count, so that objects take turns to update
 
 
 def merge(probabilities: Tensor) -> Tensor:
@@ -57,6 +60,7 @@ class FrtmTracks(Tracks):
         self._engine, self._schedule, self._is_light = engine, schedule, is_light
         self._learns, self._patience = learns, patience
         self._mask_size = tuple(side // (1 + is_light) for side in engine.size[::-1])
+        self._turns = count()
         self._tracks: dict[int, _Track] = {}
 
     def add(self, bgr: Image, masks: Mapping[int, Image]) -> None:
@@ -77,12 +81,13 @@ class FrtmTracks(Tracks):
 
     def step(self, bgr: Image, ids: Collection[int]) -> dict[int, Sighting]:
         appearance, reduced = self._features(bgr)
-        claims = {}
+        features, claims = appearance[0].cpu().numpy(), {}
         for number in ids:
             track = self._tracks[number]
             scores = track.target.scores(appearance)
             probabilities = self._refine(scores, track.identity.last_cover, reduced)
-            if (claim := track.identity.claim(scores[0].cpu().numpy(), probabilities)) is not None:
+            now, seeded = (each[0].cpu().numpy() for each in (scores, track.seeded.scores(appearance)))
+            if (claim := track.identity.claim(features, now, seeded, probabilities)) is not None:
                 claims[number] = claim
         merged = merge(torch.from_numpy(np.stack(list(claims.values()))))[1:] if claims else ()
         masks = dict(zip(claims, merged, strict=True))
@@ -112,7 +117,8 @@ class FrtmTracks(Tracks):
         memory = Memory(target.project(samples), labels, schedule.memory_size, schedule.memory_rate)
         target.update(memory, schedule.fit_iterations[-1])
         scores = target.scores(appearance)[0].cpu().numpy()
-        return _Track(target, memory, Identity(scores, mask / np.float32(255), MIN_PIXELS, self._patience))
+        identity = Identity(appearance[0].cpu().numpy(), scores, mask / np.float32(255), MIN_PIXELS, self._patience)
+        return _Track(target, copy.copy(target), memory, identity, next(self._turns))
 
     def _shrink(self, mask: Image) -> Image:
         small = cv2.resize(mask, self._mask_size, interpolation=cv2.INTER_AREA)

@@ -77,6 +77,12 @@ def test_crossing_objects_are_never_swapped(other, seeded, tracker, stage):
     assert result.states[0] in ([TRACKED] if other == "suit" else [TRACKED, LOST])
 
 
+def test_a_stranger_in_a_later_scene_is_not_taken_for_the_object(tracker, street):
+    tracker.seed(street[32], tracker.mask_in_box(street[32], (192, 0, 412, 272)))
+    assert tracker(street[33]).states == [TRACKED]
+    assert TRACKED not in [tracker(frame).states[0] for frame in street[140:240:2]]
+
+
 def test_a_box_gives_a_mask(tracker, stage):
     bgr, truth = stage.show(("face", 300, 200))
     assert iou(tracker.mask_in_box(bgr, (253, 138, 347, 262)), truth == 1) > 0.85
