@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from instseg_ros.benchmark import tracking
 from instseg_ros.benchmark.python_api import FEW, MANY, Player
 from instseg_ros.benchmark.scenes import Case, Footage
 from instseg_ros.benchmark.targets import judge
@@ -58,3 +59,17 @@ def test_the_command_reaches_every_interface(starter, street, tmp_path, capsys):
     assert report["python"]["640x480 video, 4 cameras"]["chosen"]["frames"] == 24
     assert report["memory"]["4K 100 instances"]["chosen"] > report["memory"]["640x480 video"]["chosen"]
     assert set(report["start_up"]) == {"cold", "warm", "plain"}
+
+
+def test_a_tracker_is_timed_and_judged(shared_tracker, tmp_path, monkeypatch):
+    for name, value in (
+        ("_CASES", (tracking.ONE, tracking.FOUR)),
+        ("BLOCK", 2),
+        ("_WARM_UP", 1),
+        ("_MEMORY_FRAMES", 10),
+    ):
+        monkeypatch.setattr(tracking, name, value)
+    assert main(["benchmark", "--model", "frtm", "--rounds", "1", "--json", str(tmp_path / "report.json")]) == 0
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert [paths["chosen"]["instances"] for paths in report["python"].values()] == [1, 4]
+    assert (report["growth"]["tracked"], len(report["targets"])) == (10, 5)

@@ -1,6 +1,7 @@
 """Entry point: finds the command, and turns errors into one plain message."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -28,6 +29,8 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     tune_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # class names may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(prog="instseg", description="Real-time instance segmentation.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -19,7 +19,7 @@ from instseg_ros.core.instances import TrackState
 from instseg_ros.models.tracking import Engine, Sighting, Tracks
 
 from .augment import warped_pastes
-from .identity import Identity
+from .identity import Evidence, Identity
 from .samples import MIN_PIXELS, Memory, to_quadratic
 from .target import TargetModel
 
@@ -55,6 +55,10 @@ def merge(probabilities: Tensor) -> Tensor:
     return is_best / lead.clamp_(min=-30).exp_().sum(0)
 
 
+def _on_host(*evidence: Tensor) -> Evidence:
+    return Evidence(*(each[0].cpu().numpy() for each in evidence))
+
+
 class FrtmTracks(Tracks):
     def __init__(self, engine: Engine, schedule: Schedule, is_light: bool, learns: bool, patience: int) -> None:
         self._engine, self._schedule, self._is_light = engine, schedule, is_light
@@ -81,13 +85,13 @@ class FrtmTracks(Tracks):
 
     def step(self, bgr: Image, ids: Collection[int]) -> dict[int, Sighting]:
         appearance, reduced = self._features(bgr)
-        features, claims = appearance[0].cpu().numpy(), {}
+        claims = {}
         for number in ids:
             track = self._tracks[number]
             scores = track.target.scores(appearance)
             probabilities = self._refine(scores, track.identity.last_cover, reduced)
-            now, seeded = (each[0].cpu().numpy() for each in (scores, track.seeded.scores(appearance)))
-            if (claim := track.identity.claim(features, now, seeded, probabilities)) is not None:
+            evidence = _on_host(appearance, scores, track.seeded.scores(appearance))
+            if (claim := track.identity.claim(evidence, probabilities)) is not None:
                 claims[number] = claim
         merged = merge(torch.from_numpy(np.stack(list(claims.values()))))[1:] if claims else ()
         masks = dict(zip(claims, merged, strict=True))
@@ -116,8 +120,8 @@ class FrtmTracks(Tracks):
         )
         memory = Memory(target.project(samples), labels, schedule.memory_size, schedule.memory_rate)
         target.update(memory, schedule.fit_iterations[-1])
-        scores = target.scores(appearance)[0].cpu().numpy()
-        identity = Identity(appearance[0].cpu().numpy(), scores, mask / np.float32(255), MIN_PIXELS, self._patience)
+        scores = target.scores(appearance)
+        identity = Identity(_on_host(appearance, scores, scores), mask / np.float32(255), MIN_PIXELS, self._patience)
         return _Track(target, copy.copy(target), memory, identity, next(self._turns))
 
     def _shrink(self, mask: Image) -> Image:

@@ -8,8 +8,9 @@ from torch.nn import functional as F
 from instseg_ros.core.instances import MaskCrop
 from instseg_ros.nn.yolact_heads import PROTONET_REACH, protonet
 from instseg_ros.ops.anchoring import anchored_scores, make_anchors
-from instseg_ros.ops.masks import combine_prototypes, upsample_masks
-from instseg_ros.ops.nms import fast_nms
+from instseg_ros.ops.boxes import decode_boxes, encode_boxes, generalised_iou, pairwise_iou
+from instseg_ros.ops.masks import combine_prototypes, crispness, upsample_masks
+from instseg_ros.ops.nms import fast_nms, vote
 from instseg_ros.ops.packing import mask_windows, pack_masks
 from instseg_ros.ops.regions import apply_in_regions, covering_regions
 from instseg_ros.ops.warp import cell_size, resize, warp
@@ -119,3 +120,22 @@ def test_scores_are_inherited_by_one_twin_and_within_limits():
     boxes = torch.stack((here, here + 0.02, here, there)) + right
     scores = anchored_scores(torch.tensor([0.3, 0.3, 0.3, 0.1]), torch.tensor([0, 0, 1, 0]), boxes, shift, anchors)
     assert scores.tolist() == pytest.approx([0.5, 0.3, 0.3, 0.25])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_box_encoding_and_generalised_iou(seed):
+    torch.manual_seed(seed)
+    priors, others = torch.rand(2, 50, 4) + 0.1
+    offsets = torch.randn(50, 4)
+    boxes, far = decode_boxes(offsets, priors), decode_boxes(offsets, others)
+    assert torch.allclose(encode_boxes(boxes, priors), offsets, atol=1e-4)
+    assert torch.allclose(generalised_iou(boxes, boxes), torch.ones(50))
+    assert (generalised_iou(boxes, far) <= pairwise_iou(boxes, far).diagonal() + 1e-6).all()
+    assert generalised_iou(torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([[3.0, 0, 4, 1]])) == -0.5
+
+
+def test_voting_and_crispness():
+    boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [3, 3, 9, 9]])
+    assert vote(boxes[:1], boxes, torch.tensor([[0.6, 0.4, 0.9]]), 0.5)[0].tolist() == pytest.approx([2 / 3, 1 / 3, 0])
+    masks = torch.tensor([[1.0, 0.2], [0.6, 0.9], [0.1, 0.4]])[:, None]
+    assert crispness(masks).tolist() == pytest.approx([1, 0.5, 0], abs=2e-3)

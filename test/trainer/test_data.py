@@ -135,6 +135,7 @@ def test_class_lists(tmp_path):
     )
     assert read_class_list(str(tmp_path / "labels.TXT")) == read_class_list("nut,, café") == ["nut", "café"]
     assert read_class_list("person") == ["person"]
+    assert read_class_list("hex\xa0nut") == ["hex nut"]
 
 
 def test_convert_writes_what_pycocotools_and_we_read_back(tmp_path):

@@ -38,8 +38,8 @@ class Source:
 
 
 def clean_name(label: object) -> str:
-    """macOS and Windows type the same accented letter as different code points."""
-    return unicodedata.normalize("NFC", str(label)).strip()
+    """macOS and Windows type the same accented letter, and even a space, as different code points."""
+    return " ".join(unicodedata.normalize("NFC", str(label)).split())
 
 
 def decode_as_labelled(content: bytes, size: tuple[int, int] | None, upright: bool) -> Image:
