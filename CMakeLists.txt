@@ -8,6 +8,7 @@ endif()
 find_package(ament_cmake REQUIRED)
 find_package(ament_cmake_python REQUIRED)
 find_package(builtin_interfaces REQUIRED)
+find_package(geometry_msgs REQUIRED)
 find_package(rosidl_default_generators REQUIRED)
 find_package(sensor_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
@@ -29,7 +30,8 @@ foreach(target IN LISTS imported)
 endforeach()
 
 file(GLOB interfaces RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS msg/*.msg srv/*.srv)
-rosidl_generate_interfaces(${PROJECT_NAME} ${interfaces} DEPENDENCIES builtin_interfaces sensor_msgs std_msgs)
+rosidl_generate_interfaces(${PROJECT_NAME} ${interfaces}
+  DEPENDENCIES builtin_interfaces geometry_msgs sensor_msgs std_msgs)
 
 file(GLOB executables CONFIGURE_DEPENDS scripts/instseg*)
 
@@ -48,6 +50,7 @@ if(INSTSEG_INSTALL_PYTHON)
   endforeach()
   # The Python API finds these beside its modules, with or without ROS.
   install(DIRECTORY ${PROJECT_NAME}/assets config DESTINATION "${PYTHON_INSTALL_DIR}/${PROJECT_NAME}")
+  install(DIRECTORY msg/ DESTINATION "${PYTHON_INSTALL_DIR}/${PROJECT_NAME}/definitions")
   foreach(package trainer plugins)
     install(DIRECTORY ${package}/ DESTINATION "${PYTHON_INSTALL_DIR}/instseg_${package}"
       PATTERN "__pycache__" EXCLUDE)
@@ -56,7 +59,7 @@ if(INSTSEG_INSTALL_PYTHON)
 endif()
 
 install(PROGRAMS ${executables} DESTINATION lib/${PROJECT_NAME})
-install(DIRECTORY launch config DESTINATION share/${PROJECT_NAME} PATTERN "__pycache__" EXCLUDE)
+install(DIRECTORY launch config examples DESTINATION share/${PROJECT_NAME} PATTERN "__pycache__" EXCLUDE)
 
 ament_export_dependencies(rosidl_default_runtime)
 ament_package()

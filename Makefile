@@ -2,11 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 # An editable install copies these, so it is redone when they change.
 INSTALLED_FILES := pyproject.toml setup.py CMakeLists.txt package.xml \
-	$(wildcard requirements*.txt msg/* srv/* scripts/* launch/*.py config/*.*)
+	$(wildcard requirements*.txt msg/* srv/* scripts/* launch/*.py examples/*.py config/*.*)
 
 export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test faults soak lint
 
 setup: .venv/installed
 
@@ -20,6 +20,12 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest
+
+faults: setup
+	$(BIN)/pytest test/ros/test_faults.py
+
+soak: setup
+	$(BIN)/python test/soak.py
 
 lint: setup
 	$(BIN)/ruff check .

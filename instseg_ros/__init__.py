@@ -9,19 +9,23 @@ if TYPE_CHECKING:
     from instseg_ros.core.instances import Instances, TrackState
     from instseg_ros.pipeline.segmenter import Segmenter
     from instseg_ros.pipeline.tracker import Tracker
+    from instseg_ros.spatial.lens import Lens
+    from instseg_ros.spatial.objects import locate
 
 # A checkout imported ahead of the installed copy must still find the generated msg and srv.
 __path__ = extend_path(__path__, __name__)
 __version__ = "0.2.0"
-__all__ = ["Instances", "InstsegError", "Segmenter", "TrackState", "Tracker"]
+__all__ = ["Instances", "InstsegError", "Lens", "Segmenter", "TrackState", "Tracker", "locate"]
 
 # Loaded on first use, so that subscribers import the messages without importing torch.
 _HOMES = {
     "Instances": "core.instances",
     "InstsegError": "core.errors",
+    "Lens": "spatial.lens",
     "Segmenter": "pipeline.segmenter",
     "TrackState": "core.instances",
     "Tracker": "pipeline.tracker",
+    "locate": "spatial.objects",
 }
 
 

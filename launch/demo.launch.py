@@ -6,18 +6,18 @@ from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from instseg_ros.core.files import LARGE_IMAGE_TRANSPORT, THIS_MACHINE_ONLY
+from instseg_ros.core.transport import THIS_MACHINE_ONLY, large_image_transport
 from instseg_ros.ros.launching import segmentation_node
 
 
-def _demo_node(name: str, parameter: str, environment: dict[str, str]) -> Node:
+def _demo_node(name: str, parameter: str) -> Node:
     return Node(
         package="instseg_ros",
         executable=f"instseg-{name}",
         namespace=LaunchConfiguration("namespace"),
         parameters=[{parameter: ParameterValue(LaunchConfiguration(parameter), value_type=str)}],
         remappings=[("image", LaunchConfiguration("image_topic"))],
-        additional_env=environment,
+        additional_env=large_image_transport(),
         output="screen",
         on_exit=Shutdown(),
     )
@@ -30,7 +30,7 @@ def generate_launch_description() -> LaunchDescription:
             DeclareLaunchArgument("output", default_value="demo_output/overlay.mp4", description="The video to write."),
             *(SetEnvironmentVariable(name, value) for name, value in THIS_MACHINE_ONLY.items()),
             *segmentation_node("yolactedge", ends_launch=True),
-            _demo_node("camera", "input", LARGE_IMAGE_TRANSPORT),
-            _demo_node("viewer", "output", {}),
+            _demo_node("camera", "input"),
+            _demo_node("viewer", "output"),
         ]
     )

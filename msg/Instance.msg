@@ -4,7 +4,7 @@ uint8 TRACKED = 0
 uint8 OCCLUDED = 1   # not seen in this frame, but still looked for
 uint8 LOST = 2       # given up
 
-uint32 id          # its value in ~/instance_image, from 1; only a tracker's lasts between frames
+uint32 id          # its value in ~/instance_image, from 1; an object keeps it from frame to frame
 uint32 class_id    # from 0; its value in ~/class_image is one more
 string class_name
 float32 score      # 0 to 1

@@ -15,7 +15,7 @@ from instseg_ros.benchmark.python_api import BLOCK, LARGEST
 from instseg_ros.benchmark.scenes import SIZES, Case, Footage
 from instseg_ros.benchmark.timings import Report
 from instseg_ros.core.errors import InstsegError
-from instseg_ros.core.files import LARGE_IMAGE_TRANSPORT, THIS_MACHINE_ONLY
+from instseg_ros.core.transport import THIS_MACHINE_ONLY, large_image_transport
 from instseg_ros.io.writing import video_writer
 
 Settings = dict[str, Any]
@@ -85,4 +85,4 @@ def time_ros(settings: Settings, clip: Path, rounds: int) -> Report:
     if not find_spec("rclpy"):
         return {}
     job = json.dumps([settings, str(clip), rounds])
-    return json.loads(_run(["-m", "instseg_ros.ros.round_trip", job], **LARGE_IMAGE_TRANSPORT, **THIS_MACHINE_ONLY))
+    return json.loads(_run(["-m", "instseg_ros.ros.round_trip", job], **large_image_transport(), **THIS_MACHINE_ONLY))

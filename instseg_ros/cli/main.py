@@ -13,7 +13,7 @@ from instseg_ros.core.process import tune_process
 
 # Each module has `add_arguments` and `run`. Only the chosen one is imported, which keeps `--help` quick.
 _COMMANDS = {
-    "segment": ("instseg_ros.cli.segment", "segment an image, a folder of images or a video"),
+    "segment": ("instseg_ros.cli.segment", "segment an image, a folder of images, a video or a bag"),
     "track": ("instseg_ros.cli.track", "follow objects through a video, from a mask or boxes in its first frame"),
     "evaluate": ("instseg_ros.cli.evaluate", "measure accuracy on labelled data"),
     "export": ("instseg_ros.cli.export", "build engines ahead, calibrate INT8, or write a checkpoint or ONNX"),

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
@@ -16,18 +16,23 @@ from instseg_ros.core.errors import InputError
 from instseg_ros.core.instances import Instances
 from instseg_ros.io.coco import result_records
 from instseg_ros.io.drawing import draw_instances
-from instseg_ros.io.frames import IMAGE_SUFFIXES, Video, find_files, is_video, read_image
+from instseg_ros.io.frames import IMAGE_SUFFIXES, Video, find_files, is_bag, is_video, read_image
 from instseg_ros.io.writing import json_list_writer, video_writer, write_image
 from instseg_ros.pipeline.segmenter import Segmenter
 from instseg_ros.pipeline.stream import Stream
+
+if TYPE_CHECKING:
+    from instseg_ros.cli.segment_bag import BagJob
 
 Record = Callable[[Instances, int, dict[str, Any]], None]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, help="An image, a folder of images or a video.")
+    parser.add_argument("input", type=Path, help="An image, a folder of images, a video or a bag.")
     parser.add_argument("--output", type=Path, required=True, help="The folder for results.json and overlays.")
     parser.add_argument("--no-overlays", action="store_true", help="Write results.json alone.")
+    parser.add_argument("--topic", nargs="+", default=[], help="A bag's image topics. Default: all but depth.")
+    parser.add_argument("--write-bag", action="store_true", help="For a bag, also write OUTPUT/results_bag.")
     add_segmenter_options(parser)
 
 
@@ -37,7 +42,8 @@ def run(arguments: Namespace) -> None:
     if source.resolve().is_relative_to((output / "overlays").resolve()):
         raise InputError(f"the overlays would overwrite {source}; choose another --output")
     video = Video.open(source) if is_video(source) else None
-    files = [] if video else find_files([source], IMAGE_SUFFIXES)
+    bag = _bag_job(arguments)
+    files = [] if video or bag else find_files([source], IMAGE_SUFFIXES)
     segmenter = make_segmenter(arguments)
     category_ids = dict(enumerate(segmenter.config.category_ids or range(1, len(segmenter.class_names) + 1)))
     found: Counter[str] = Counter()
@@ -52,7 +58,9 @@ def run(arguments: Namespace) -> None:
             for result in result_records(instances, image_id, category_ids):
                 append(extra | result)
 
-        if video:
+        if bag:
+            unreadable = bag.run(segmenter, overlays, record)
+        elif video:
             _segment_video(segmenter.stream(arguments.keyframe_interval), video, overlays, record)
         else:
             # An earlier run's overlays are not input, even when they lie inside the input folder.
@@ -68,7 +76,18 @@ def run(arguments: Namespace) -> None:
     milliseconds = 1000 * (time.perf_counter() - started) / frames
     print(f"{frames} frames at {milliseconds:.1f} ms each; found {summary}; wrote {output / 'results.json'}")
     if unreadable:
-        raise InputError(f"{unreadable} of {len(files)} files could not be read; the rest are in the results")
+        kind = "frames" if bag else "files"
+        raise InputError(f"{unreadable} of {frames + unreadable} {kind} could not be read; the rest are in the results")
+
+
+def _bag_job(arguments: Namespace) -> "BagJob | None":
+    if is_bag(arguments.input):
+        from instseg_ros.cli.segment_bag import BagJob  # its libraries are slow to import
+
+        return BagJob(arguments)
+    if arguments.topic or arguments.write_bag:
+        raise InputError(f"--topic and --write-bag are for bags, and {arguments.input} is not one")
+    return None
 
 
 def _segment_video(stream: Stream, video: Video, overlays: Path | None, record: Record) -> None:

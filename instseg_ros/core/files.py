@@ -9,12 +9,10 @@ from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
 ASSETS = _PACKAGE / "assets"
-# Installs carry config/ inside the package; a checkout keeps it at the top level.
-CONFIG = _PACKAGE / "config" if (_PACKAGE / "config").is_dir() else _PACKAGE.parent / "config"
-
-# Environment variables for the ROS processes that we start.
-LARGE_IMAGE_TRANSPORT = {"FASTRTPS_DEFAULT_PROFILES_FILE": str(CONFIG / "fastdds_large_images.xml")}
-THIS_MACHINE_ONLY = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}
+# Installs carry these inside the package; a checkout keeps them at the top level.
+_IS_INSTALLED = (_PACKAGE / "config").is_dir()
+CONFIG = _PACKAGE / "config" if _IS_INSTALLED else _PACKAGE.parent / "config"
+DEFINITIONS = _PACKAGE / "definitions" if _IS_INSTALLED else _PACKAGE.parent / "msg"
 
 
 def cache_folder() -> Path:

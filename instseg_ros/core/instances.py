@@ -103,6 +103,11 @@ class Instances:
             states=None if self.states is None else [self.states[row] for row in rows],
         )
 
+    @property
+    def ids(self) -> list[int]:
+        """The track ids or, for a lone image, 1 onwards."""
+        return list(range(1, len(self) + 1)) if self.track_ids is None else self.track_ids.tolist()
+
     def masks(self) -> NDArray[np.bool_]:
         """Full-size masks, [N, height, width]. Use `crops` where memory matters."""
         masks = np.zeros((len(self), *self.image_size), np.bool_)

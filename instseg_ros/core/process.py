@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import signal
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -15,3 +16,10 @@ def tune_process() -> None:
         # Reuse freed frame-sized blocks instead of faulting in new pages for each frame.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+def begin_node_process() -> None:
+    """Call before a node's imports. An exception amid those can crash them, and there is nothing yet to put away."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(0))
+    tune_process()

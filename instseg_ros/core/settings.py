@@ -1,10 +1,11 @@
 """User settings, declared once for the Python API, the command line and ROS parameters."""
 
+import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
 
 from instseg_ros.core.config import StrictModel
 from instseg_ros.core.errors import InputError, describe_invalid
@@ -12,8 +13,21 @@ from instseg_ros.core.images import MAX_SIDE
 
 DEFAULT_KEYFRAME_INTERVAL = 5
 MAX_KEYFRAME_INTERVAL = 100
+DEFAULT_MAX_POINTS = 1000
+MAX_CAMERAS = 32
+MAX_STEP_BACK = 0.5  # seconds; a stamp that is earlier by more is a jump in time, not a frame out of order
 
 Settings = TypeVar("Settings", bound=StrictModel)
+
+
+def _split(given: object) -> object:
+    names = given.split(",") if isinstance(given, str) else given or ()
+    if isinstance(names, list | tuple | set):
+        return tuple(str(name).strip() for name in names if str(name).strip())
+    return names
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 
 
 class ModelChoice(StrictModel):
@@ -38,32 +52,54 @@ class Streaming(StrictModel):
 class Selection(StrictModel):
     score_threshold: float = Field(0.3, ge=0, le=1, description="Instances must score above this.")
     max_detections: int = Field(100, ge=1, le=1000, description="The most instances in one result.")
-    classes: tuple[str, ...] = Field((), description="Class names to keep, comma-separated. Empty keeps all.")
-
-    @field_validator("classes", mode="before")
-    @classmethod
-    def _split(cls, classes: object) -> object:
-        names = classes.split(",") if isinstance(classes, str) else classes or ()
-        if isinstance(names, list | tuple | set):
-            return tuple(str(name).strip() for name in names if str(name).strip())
-        return names
+    classes: Names = Field((), description="Class names to keep, comma-separated. Empty keeps all.")
 
     def min_scores(self, class_names: Sequence[str]) -> list[float]:
         """The score that each class must beat. No score beats 1."""
-        if unknown := [name for name in self.classes if not find_class(name, class_names)]:
-            raise InputError(f"the model has no class {unknown[0]!r}; it has: {', '.join(class_names)}")
-        wanted = {label for name in self.classes for label in find_class(name, class_names)}
+        wanted = find_classes(self.classes, class_names)
         return [self.score_threshold if label in wanted or not wanted else 1.0 for label in range(len(class_names))]
 
 
-class Camera(StrictModel):
-    reliability: Literal["auto", "reliable", "best_effort"] = Field(
-        "auto", description="Of the image subscription: auto (the camera's), reliable or best_effort."
+class Masking(StrictModel):
+    mask_classes: Names = Field((), description="The classes in ~/mask, comma-separated. Empty takes all.")
+    mask_margin: int = Field(0, ge=0, le=200, description="Pixels by which ~/mask reaches past its objects.")
+    mask_inverted: bool = Field(False, description="true makes ~/mask 0 on objects and 255 elsewhere.")
+
+
+class Locating(StrictModel):
+    depth_tolerance: float = Field(0.02, ge=0, le=1, description="The most seconds between paired stamps.")
+    depth_frame: str = Field("", description="A frame_id, besides the image's, that registered depth may carry.")
+    image_geometry: Literal["auto", "raw", "rectified"] = Field(
+        "auto", description="raw, rectified or auto, which is rectified if the image topic's name has `rect`."
+    )
+    max_points: int = Field(
+        DEFAULT_MAX_POINTS, ge=50, le=100_000, description="About the most depth pixels to read for one object."
     )
 
 
-class NodeSettings(Camera, Streaming, Selection, BackendChoice, ModelChoice):
-    pass
+class CameraNode(Locating, Masking, BackendChoice, ModelChoice):
+    """What every node that serves a model takes."""
+
+    reliability: Literal["auto", "reliable", "best_effort"] = Field(
+        "auto", description="Of the subscriptions: auto (the camera's), reliable or best_effort."
+    )
+    autostart: bool = Field(True, description="false leaves the node unconfigured, for a lifecycle manager.")
+
+
+class NodeSettings(Streaming, Selection, CameraNode):
+    cameras: Names = Field((), description="Names for several cameras, comma-separated. Empty takes one.")
+    batching: Literal["auto", "always", "never"] = Field(
+        "auto", description="Whether waiting cameras share one run: always, never or auto, which is on a GPU."
+    )
+
+    @field_validator("cameras")
+    @classmethod
+    def _check_cameras(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if len(names) > MAX_CAMERAS or len(set(names)) < len(names):
+            raise ValueError(f"give at most {MAX_CAMERAS} names, each once")
+        if unfit := [name for name in names if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII)]:
+            raise ValueError(f"{unfit[0]!r} is not a name such as front_left; give topics by remapping NAME/image")
+        return names
 
 
 class TrackerChoice(ModelChoice):
@@ -76,7 +112,7 @@ class Tracking(StrictModel):
     online_updates: bool = Field(True, description="Whether tracks go on learning how their objects look.")
 
 
-class TrackerNodeSettings(Camera, Tracking, BackendChoice, TrackerChoice):
+class TrackerNodeSettings(Tracking, TrackerChoice, CameraNode):
     history: float = Field(5.0, ge=0, le=60, description="Seconds of frames to keep, for seeds that arrive late.")
     image_width: int = Field(
         640, ge=1, le=MAX_SIDE, description="With image_height, what to build engines for at start."
@@ -89,6 +125,17 @@ def find_class(name: str, class_names: Sequence[str]) -> list[int]:
     if name in class_names:
         return [class_names.index(name)]
     return [label for label, known in enumerate(class_names) if known.casefold() == name.casefold()]
+
+
+def find_classes(names: Sequence[str], class_names: Sequence[str]) -> set[int]:
+    if unknown := [name for name in names if not find_class(name, class_names)]:
+        raise InputError(f"the model has no class {unknown[0]!r}; it has: {', '.join(class_names)}")
+    return {label for name in names for label in find_class(name, class_names)}
+
+
+def part(settings: StrictModel, *kinds: type[StrictModel]) -> dict[str, Any]:
+    """The values of those fields that `kinds` have."""
+    return settings.model_dump(include={name for kind in kinds for name in kind.model_fields})
 
 
 def validate(kind: type[Settings], values: dict[str, Any]) -> Settings:

@@ -127,4 +127,4 @@ def result_records(
                 "score": round(float(instances.scores[row]), 5),
                 "bbox": [round(value, 2) for value in (left, top, right - left, bottom - top)],
                 "segmentation": encode_rle(instances.crops[row], instances.image_size),
-            }
+            } | ({} if instances.track_ids is None else {"track_id": int(instances.track_ids[row])})

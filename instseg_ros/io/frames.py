@@ -16,6 +16,7 @@ from instseg_ros.core.images import Image, check_size
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
+BAG_SUFFIXES = frozenset({".db3", ".mcap"})
 _JPEG_END = b"\xff\xd9"
 
 
@@ -63,6 +64,12 @@ def find_files(paths: Sequence[Path], suffixes: frozenset[str]) -> list[Path]:
 
 def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def is_bag(path: Path) -> bool:
+    """A bag's file, or a folder that has one, compressed or not, at its top."""
+    files = path.iterdir() if path.is_dir() else [path]
+    return any(Path(file.name.lower().removesuffix(".zstd")).suffix in BAG_SUFFIXES for file in files)
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,8 @@ class Segmenter:
         weights: str | Path | None = None,
         backend: str = "auto",
         precision: str = "auto",
-        score_threshold: float = 0.3,
-        max_detections: int = 100,
+        score_threshold: float = Selection().score_threshold,
+        max_detections: int = Selection().max_detections,
         classes: str | Sequence[str] = (),
     ) -> None:
         loaded = model if isinstance(model, LoadedModel) else load_model(model, weights)
@@ -42,6 +42,7 @@ class Segmenter:
         self._compiler = Compiler(loaded)
         compiled, self.backend_reason = self._compiler.choose(backend.lower(), precision.lower())
         self.backend, self.precision = compiled.backend.name, compiled.backend.precision
+        self.is_on_gpu = compiled.backend.device.type == "cuda"
         self._warp_limit = loaded.model.warp_limit
         self._backend = compiled.backend
         self._runners = {compiled.shape: Runner(compiled)}
@@ -71,11 +72,17 @@ class Segmenter:
         """Start a stream that takes one frame from each of several cameras at once, which suits a GPU."""
         return BatchStream(self.run, self._warp_limit, keyframe_interval)
 
-    def run(self, frames: Sequence[Image], memory: Tensors = (), remember: bool = False) -> Outcome:
-        """The step that streams are built on. A new orientation or batch size compiles its engines first."""
-        height, width = frames[0].shape[:2]
-        shape = self._compiler.shape(self.precision, height > width, len(frames))
+    def prepare(self, portrait: bool = False, batch: int = 1) -> Runner:
+        """Compile the engines for an orientation and a batch size now, rather than at their first use."""
+        shape = self._compiler.shape(self.precision, portrait, batch)
         with self._lock:
             if shape not in self._runners:
                 self._runners[shape] = Runner(self._compiler.compile(self._backend, shape))
-            return self._runners[shape].run(frames, self.selection, memory, remember)
+            return self._runners[shape]
+
+    def run(self, frames: Sequence[Image], memory: Tensors = (), remember: bool = False) -> Outcome:
+        """The step that streams are built on."""
+        height, width = frames[0].shape[:2]
+        runner = self.prepare(height > width, len(frames))
+        with self._lock:
+            return runner.run(frames, self.selection, memory, remember)

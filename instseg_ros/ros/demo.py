@@ -9,19 +9,17 @@ import time
 from contextlib import suppress
 
 from instseg_ros.core.errors import InstsegError
-from instseg_ros.core.files import LARGE_IMAGE_TRANSPORT, THIS_MACHINE_ONLY
+from instseg_ros.core.transport import THIS_MACHINE_ONLY, large_image_transport
 from instseg_ros.ros.camera import footage
 
 
-def start_process(
-    module: str, namespace: str, environment: dict[str, str], **parameters: object
-) -> "subprocess.Popen[bytes]":
+def start_process(module: str, namespace: str, **parameters: object) -> "subprocess.Popen[bytes]":
     """Start one of our nodes, with DDS kept on this machine."""
     command = [sys.executable, "-m", f"instseg_ros.ros.{module}", "--ros-args", "-r", f"__ns:={namespace}"]
     for name, value in parameters.items():
         command += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]  # quoted, or it would be read as YAML
     quiet = {"RCUTILS_CONSOLE_OUTPUT_FORMAT": f"[{module}] {{message}}"}
-    return subprocess.Popen(command, env=environment | quiet | dict(os.environ) | THIS_MACHINE_ONLY)
+    return subprocess.Popen(command, env=quiet | dict(os.environ) | large_image_transport() | THIS_MACHINE_ONLY)
 
 
 def main() -> int:
@@ -32,15 +30,15 @@ def main() -> int:
     arguments = parser.parse_args()
     namespace = f"/demo_{os.getpid()}"
     processes = [
-        start_process("camera", namespace, LARGE_IMAGE_TRANSPORT, input=arguments.input, listeners=1 + arguments.track),
-        start_process("node", namespace, {}),
-        start_process("viewer", namespace, {}, output=arguments.output, track=arguments.track),
+        start_process("camera", namespace, input=arguments.input, listeners=1 + arguments.track),
+        start_process("node", namespace),
+        start_process("viewer", namespace, output=arguments.output, track=arguments.track),
     ]
     try:
         if arguments.track:
             with suppress(InstsegError):  # the camera says why, and ends the demo
                 height, width = next(footage(arguments.input)[0]).shape[:2]
-                processes.append(start_process("tracker_node", namespace, {}, image_height=height, image_width=width))
+                processes.append(start_process("tracker_node", namespace, image_height=height, image_width=width))
         with suppress(KeyboardInterrupt):
             while all(process.poll() is None for process in processes):
                 time.sleep(0.1)

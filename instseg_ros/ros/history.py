@@ -8,10 +8,11 @@ from typing import NamedTuple
 from sensor_msgs.msg import CompressedImage, Image
 
 from instseg_ros.core.errors import InputError
-from instseg_ros.ros.messages import seconds
+from instseg_ros.core.settings import MAX_STEP_BACK
+from instseg_ros.io.sensors import seconds
 
 _MAX_BYTES, _MAX_FRAMES = 512 << 20, 2000
-_MAX_STEP_BACK, _MAX_GAP = 0.5, 5.0  # seconds between stamps, past which a frame does not follow the last
+_MAX_GAP = 5.0  # seconds between stamps, past which a frame does not follow the last
 _NEAR = 0.05  # seconds; a frame that transport lost is stood in for by a neighbour this close
 
 
@@ -37,7 +38,7 @@ class History:
             frames, frame = self._frames, Frame(1, 0, time.monotonic(), message)
             if frames:
                 last = frames[-1]
-                has_jumped = not -_MAX_STEP_BACK <= frame.stamp - last.stamp <= _MAX_GAP
+                has_jumped = not -MAX_STEP_BACK <= frame.stamp - last.stamp <= _MAX_GAP
                 frame = frame._replace(number=last.number + 1, epoch=last.epoch + has_jumped)
             frames.append(frame)
             self._bytes += len(message.data)

@@ -1,5 +1,6 @@
 """What the launch files share."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from launch import Action, LaunchContext
@@ -12,6 +13,13 @@ from instseg_ros.core.config import StrictModel
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.files import CONFIG
 from instseg_ros.core.settings import NodeSettings, TrackerNodeSettings, validate
+from instseg_ros.core.transport import large_image_transport
+
+_INPUTS = {
+    "image": "The camera's raw or compressed topic.",
+    "depth": "Depth that is registered to the image, for 3D.",
+    "camera_info": "The image's calibration, if it is not beside the image's topic.",
+}
 
 
 def segmentation_node(name: str, ends_launch: bool = False, prefix: str = "") -> list[Action]:
@@ -21,6 +29,18 @@ def segmentation_node(name: str, ends_launch: bool = False, prefix: str = "") ->
 
 def tracker_node(name: str) -> list[Action]:
     return _configured_node(name, "instseg-tracker-node", TrackerNodeSettings, False, "")
+
+
+def _remappings(arguments: Mapping[str, str], cameras: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for name in _INPUTS:
+        if arguments[f"{name}_topic"] not in ("", name):
+            topics = [each.strip() for each in arguments[f"{name}_topic"].split(",")]
+            sources = [f"{camera}/{name}" for camera in cameras] or [name]
+            if len(topics) != len(sources):
+                raise InputError(
+                    f"{name}_topic has {len(topics)} topics, but the cameras argument calls for {len(sources)}"
+                )
+            yield from ((source, topic) for source, topic in zip(sources, topics, strict=True) if topic)
 
 
 def _configured_node(
@@ -51,15 +71,19 @@ def _configured_node(
             name=name,
             namespace=arguments["namespace"] or None,
             parameters=[*files, values],
-            remappings=[("image", arguments["image_topic"])],
+            remappings=list(_remappings(arguments, typed.get("cameras") or ())),
+            additional_env=large_image_transport(context.environment),
             output="screen",
             on_exit=Shutdown() if ends_launch else None,
         )
         return [node]
 
     return [
-        DeclareLaunchArgument(
-            "image_topic", default_value="image", description="The camera's raw or compressed topic."
+        *(
+            DeclareLaunchArgument(
+                f"{name}_topic", default_value=name, description=f"{what} With cameras, one for each."
+            )
+            for name, what in _INPUTS.items()
         ),
         DeclareLaunchArgument("namespace", default_value="", description="The node's namespace."),
         DeclareLaunchArgument(f"{prefix}params_file", default_value="", description="A ROS parameter file."),

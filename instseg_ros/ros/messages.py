@@ -1,11 +1,11 @@
 """Instances to and from InstanceArray messages. This imports neither torch nor an engine."""
 
 import numpy as np
-from builtin_interfaces.msg import Time
 from std_msgs.msg import Header
 
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.instances import Instances, MaskCrop, TrackState
+from instseg_ros.io.results import instance_array_fields
 from instseg_ros.msg import Instance, InstanceArray
 from instseg_ros.ros.images import byte_field
 
@@ -36,36 +36,4 @@ def decode_crop(instance: Instance, image_size: tuple[int, ...]) -> MaskCrop:
 
 
 def encode_instances(instances: Instances, header: Header) -> InstanceArray:
-    # tolist gives Python numbers. rclpy would send a NumPy float as 0.0.
-    columns = instances.labels.tolist(), instances.names, instances.scores.tolist(), instances.boxes.tolist()
-    ids = range(1, len(instances) + 1) if instances.track_ids is None else instances.track_ids.tolist()
-    states = instances.states or [TrackState.TRACKED] * len(instances)
-    return InstanceArray(
-        header=header,
-        image_height=instances.image_size[0],
-        image_width=instances.image_size[1],
-        keyframe=instances.keyframe,
-        instances=[
-            Instance(
-                id=number,
-                class_id=label,
-                class_name=name,
-                score=score,
-                x_min=box[0],
-                y_min=box[1],
-                x_max=box[2],
-                y_max=box[3],
-                mask_x=crop.x,
-                mask_y=crop.y,
-                mask_width=crop.width,
-                mask_height=crop.height,
-                mask=byte_field(crop.bits),
-                state=int(state),
-            )
-            for label, name, score, box, crop, number, state in zip(*columns, instances.crops, ids, states, strict=True)
-        ],
-    )
-
-
-def seconds(stamp: Time) -> float:
-    return stamp.sec + stamp.nanosec * 1e-9
+    return InstanceArray(header=header, **instance_array_fields(instances, Instance, byte_field))

@@ -1,20 +1,14 @@
 """`instseg-node`: serves any segmentation model."""
 
-from contextlib import ExitStack
-
-from rclpy.node import Node
-
-from instseg_ros.ros.runtime import run_node
-
-
-def _start(node: Node, resources: ExitStack) -> object:
-    from instseg_ros.ros.segmentation import Segmentation  # here, so that Ctrl-C is clean while torch loads
-
-    return Segmentation(node, resources)
+from instseg_ros.core.process import begin_node_process
 
 
 def main() -> int:
-    return run_node("yolactedge", _start)
+    begin_node_process()
+    from instseg_ros.ros.lifecycle import run_managed
+    from instseg_ros.ros.segmentation import Segmentation
+
+    return run_managed("yolactedge", Segmentation)
 
 
 if __name__ == "__main__":

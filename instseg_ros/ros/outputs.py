@@ -1,39 +1,55 @@
-"""One camera's result topics."""
+"""One camera's 2D result topics."""
 
 from collections.abc import Callable
 
-from rclpy.node import Node
+import cv2
+import numpy as np
 from sensor_msgs.msg import Image as ImageMessage
 from std_msgs.msg import Header
 
 from instseg_ros.core.images import Image
 from instseg_ros.core.instances import Instances
+from instseg_ros.core.settings import Masking, find_class
 from instseg_ros.io.drawing import draw_instances
 from instseg_ros.msg import InstanceArray
+from instseg_ros.ros import vision
 from instseg_ros.ros.images import to_message
+from instseg_ros.ros.lifecycle import ManagedNode
 from instseg_ros.ros.messages import encode_instances
+from instseg_ros.ros.topics import LazyTopics
 
-_PICTURES: dict[str, Callable[[Image, Instances], Image]] = {
-    "instance_image": lambda _, found: found.instance_image() if found.track_ids is None else found.track_image(),
-    "class_image": lambda _, found: found.class_image(),
-    "overlay": draw_instances,
-}
+
+def chosen_mask(instances: Instances, settings: Masking) -> Image:
+    """255 on every object of the chosen classes, whichever owns the pixel in the label images."""
+    mask = np.zeros(instances.image_size, np.uint8)
+    for name, crop in zip(instances.names, instances.crops, strict=True):
+        if not settings.mask_classes or find_class(name, settings.mask_classes):
+            mask[crop.window][crop.pixels()] = 255
+    grown = cv2.dilate(mask, np.ones((2 * settings.mask_margin + 1,) * 2, np.uint8))
+    return ~grown if settings.mask_inverted else grown  # type: ignore[operator]
 
 
 class Outputs:
-    def __init__(self, node: Node, name: str) -> None:
-        self._instances = node.create_publisher(InstanceArray, f"~/{name}", 10)
-        self._pictures = {name: node.create_publisher(ImageMessage, f"~/{name}", 1) for name in _PICTURES}
+    def __init__(self, node: ManagedNode, prefix: str, name: str) -> None:
+        def picture(draw: Callable[[Image, Instances], Image]) -> tuple[type, Callable[..., ImageMessage], int]:
+            return ImageMessage, lambda header, found, bgr: to_message(draw(bgr, found), header), 1
+
+        pictures = {
+            "mask": picture(lambda _, found: chosen_mask(found, node.settings)),
+            "instance_image": picture(lambda _, found: found.track_image()),
+            "class_image": picture(lambda _, found: found.class_image()),
+            "overlay": picture(draw_instances),
+        }
+        self._instances = node.create_publisher(InstanceArray, prefix + name, 10)
+        self._others = LazyTopics(node, prefix, {**vision.FLAT, **pictures})
 
     @property
     def are_wanted(self) -> bool:
-        return any(each.get_subscription_count() for each in (self._instances, *self._pictures.values()))
+        return bool(self._instances.get_subscription_count()) or self._others.are_wanted
 
-    def publish(self, instances: Instances, header: Header) -> InstanceArray:
+    def publish(self, header: Header, instances: Instances) -> InstanceArray:
         self._instances.publish(message := encode_instances(instances, header))
         return message
 
-    def publish_pictures(self, bgr: Image, instances: Instances, header: Header) -> None:
-        for name, publisher in self._pictures.items():
-            if publisher.get_subscription_count():
-                publisher.publish(to_message(_PICTURES[name](bgr, instances), header))
+    def publish_others(self, header: Header, instances: Instances, bgr: Image) -> None:
+        self._others.publish(header, instances, bgr)

@@ -1,7 +1,7 @@
 """ROS parameters, declared from a settings class."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pydantic.fields import FieldInfo
@@ -16,11 +16,11 @@ from instseg_ros.core.settings import Settings, validate
 _log = logging.getLogger(__name__)
 
 
-def declare_parameters(node: Node, kind: type[Settings], live: Collection[str] = ()) -> Settings:
-    """Declare each field, read-only unless it is `live`, and return the starting values."""
+def declare_parameters(node: Node, kind: type[Settings], read_only: bool = True) -> Settings:
+    """Declare each field, and return the starting values."""
     for name, field in kind.model_fields.items():
         try:
-            node.declare_parameter(name, "" if field.default == () else field.default, _describe(field, name in live))
+            node.declare_parameter(name, "" if field.default == () else field.default, _describe(field, read_only))
         except ParameterException as error:
             raise InputError(f"parameter {name} is invalid: {error.args[0]}") from error
     if unknown := [name for name in node._parameter_overrides if not node.has_parameter(name)]:
@@ -46,9 +46,9 @@ def _values(node: Node, kind: type[Settings]) -> dict[str, Any]:
     return {name: node.get_parameter_or(name).value for name in kind.model_fields}
 
 
-def _describe(field: FieldInfo, live: bool) -> ParameterDescriptor:
+def _describe(field: FieldInfo, read_only: bool) -> ParameterDescriptor:
     # Dynamic typing lets users write 1 for 1.0, or one class for a list. `validate` checks the types.
-    descriptor = ParameterDescriptor(description=field.description, read_only=not live, dynamic_typing=True)
+    descriptor = ParameterDescriptor(description=field.description, read_only=read_only, dynamic_typing=True)
     bounds = {name: getattr(limit, name) for limit in field.metadata for name in ("ge", "le") if hasattr(limit, name)}
     if bounds and field.annotation is int:
         descriptor.integer_range = [IntegerRange(from_value=bounds["ge"], to_value=bounds["le"], step=1)]

@@ -34,7 +34,7 @@ class _Remote:
 
     def __init__(self, name: str, settings: dict[str, Any], resources: ExitStack) -> None:
         namespace = f"/benchmark_{os.getpid()}_{name}"
-        process = resources.enter_context(start_process("node", namespace, {}, **settings))
+        process = resources.enter_context(start_process("node", namespace, **settings))
         resources.callback(process.terminate)
         self._node, self._executor = Node("camera", namespace=namespace), SingleThreadedExecutor()
         self._executor.add_node(self._node)

@@ -1,15 +1,19 @@
 """Starting and stopping a node's process."""
 
 import logging
+import os
 import signal
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import Any
 
 import rclpy
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
+from rclpy.timer import Timer
 
 from instseg_ros.core.errors import InstsegError
 from instseg_ros.core.process import tune_process
@@ -34,14 +38,20 @@ class _RosLogHandler(logging.Handler):
             self._logger.info(self.format(record))
 
 
-def steady_timer(node: Node, period: float, callback: Callable[[], None]) -> None:
+def steady_timer(node: Node, period: float, callback: Callable[[], None]) -> Timer:
     """A timer that runs even while simulated time stands still."""
-    node.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+    return node.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
 
-def run_node(name: str, start: Callable[[Node, ExitStack], object]) -> int:
+def run_node(name: str, start: Callable[[Any, ExitStack], object], kind: Callable[[str], Node] = Node) -> int:
     """Spin a node that `start` fills, until SIGINT or SIGTERM. `start` must add a timer, so that signals are seen."""
+    code = _run_node(name, start, kind)
+    if any(not each.daemon and each is not threading.current_thread() for each in threading.enumerate()):
+        os._exit(code)  # rather than wait for engines that nobody will use
+    return code
 
+
+def _run_node(name: str, start: Callable[[Any, ExitStack], object], kind: Callable[[str], Node]) -> int:
     def interrupt(*_: object) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):  # launch can send a second one
             signal.signal(number, signal.SIG_IGN)
@@ -57,7 +67,7 @@ def run_node(name: str, start: Callable[[Node, ExitStack], object]) -> int:
         try:
             rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
             ros.callback(rclpy.try_shutdown)
-            node = Node(name)
+            node = kind(name)
             ros.callback(node.destroy_node)
             log.addHandler(_RosLogHandler(node))
             executor = SingleThreadedExecutor()

@@ -1,73 +1,130 @@
-"""The segmentation node's work: camera frames in, masks out."""
+"""The segmentation node's work: cameras' frames in, masks out."""
 
 import logging
-import time
-from contextlib import ExitStack
+import threading
+from collections import defaultdict
 from functools import partial
+from typing import NamedTuple
 
-from rclpy.node import Node
-from sensor_msgs.msg import CompressedImage, Image
-
-from instseg_ros.core.settings import NodeSettings, Selection, Streaming
-from instseg_ros.msg import InstanceArray
+from instseg_ros.core.errors import InputError
+from instseg_ros.core.settings import (
+    BackendChoice,
+    ModelChoice,
+    NodeSettings,
+    Selection,
+    Streaming,
+    find_classes,
+    part,
+)
 from instseg_ros.pipeline.segmenter import Segmenter
-from instseg_ros.ros.health import Health
-from instseg_ros.ros.images import to_bgr
-from instseg_ros.ros.messages import seconds
-from instseg_ros.ros.outputs import Outputs
-from instseg_ros.ros.parameters import declare_parameters, on_change
+from instseg_ros.pipeline.stream import Stream
+from instseg_ros.ros.lifecycle import ManagedNode, Work
+from instseg_ros.ros.link import Link, Opened
+from instseg_ros.ros.pairing import Arrival
 from instseg_ros.ros.service import SegmentService
-from instseg_ros.ros.subscription import CameraSubscription
-from instseg_ros.ros.worker import Worker
+from instseg_ros.ros.vision import Labels
 
 _log = logging.getLogger(__name__)
 
 
-class Segmentation:
-    def __init__(self, node: Node, resources: ExitStack) -> None:
-        settings = declare_parameters(node, NodeSettings, live=(*Selection.model_fields, *Streaming.model_fields))
-        _log.info("loading %s", settings.weights or settings.model)
-        self._segmenter = segmenter = Segmenter(**settings.model_dump(exclude={"keyframe_interval", "reliability"}))
-        self._stream = segmenter.stream(settings.keyframe_interval)
-        on_change(node, NodeSettings, self._apply)
+class _Serving(NamedTuple):
+    """Replaced as a whole, so that no frame meets one model with another's keyframe."""
 
-        self._outputs = Outputs(node, "instances")
-        self._worker = Worker()
-        resources.callback(self._worker.stop)
-        self._service = SegmentService(node, self._worker, segmenter)
-        camera = CameraSubscription(node, settings.reliability, self._on_image)
-        facts = {
-            "model": settings.model,
-            "backend": segmenter.backend,
-            "precision": segmenter.precision,
-            "propagation": "available" if segmenter.propagates else "no flow weights",
+    segmenter: Segmenter
+    streams: dict[str, Stream]
+
+
+class Segmentation(Work):
+    settings_class = NodeSettings
+    live = (*Work.live, *Selection.model_fields, *Streaming.model_fields)
+
+    def __init__(self, node: ManagedNode, model: Segmenter) -> None:
+        self._node, self._labels = node, Labels(node)
+        self._waiting: dict[str, Arrival] = {}
+        self._lock = threading.Lock()
+        cameras = node.settings.cameras or ("",)
+        self._links = {name: Link(node, name, "instances", partial(self._on_image, name)) for name in cameras}
+        self._serving = _Serving(model, {})
+        self.swap(model)
+        self._services = {
+            name: SegmentService(node, f"~/{link.prefix}segment", lambda bgr: self._serving.segmenter(bgr))
+            for name, link in self._links.items()
         }
-        self._health = Health(node, facts, lambda: camera.problem)
-        _log.info("ready for images on %s", camera.topic)
+        _log.info("ready for images on %s", ", ".join(link.topic for link in self._links.values()))
 
-    def _apply(self, settings: NodeSettings) -> None:
-        self._segmenter.select(**settings.model_dump(include=set(Selection.model_fields)))
-        self._stream.keyframe_interval = settings.keyframe_interval
+    @staticmethod
+    def load(settings: NodeSettings) -> Segmenter:
+        segmenter = Segmenter(**part(settings, ModelChoice, BackendChoice, Selection))
+        segmenter.prepare(batch=_batch_size(settings, segmenter))
+        return segmenter
 
-    def _on_image(self, message: Image | CompressedImage) -> None:
-        self._health.count("received")
-        if not (self._service.wants_frame or self._outputs.are_wanted):
-            self._health.count("idle")
-        elif self._worker.offer_frame(partial(self._process, message, time.monotonic())):
-            self._health.count("dropped")
+    def swap(self, model: Segmenter) -> None:
+        serving = _Serving(model, {name: model.stream(1) for name in self._links})
+        self._configure(serving, self._node.settings)
+        for name, old in self._serving.streams.items():
+            serving.streams[name].identities.follow(old.identities)
+        self._serving = serving
+        for link in self._links.values():
+            propagation = "available" if model.propagates else "no flow weights"
+            link.health.facts = {"backend": model.backend, "precision": model.precision, "propagation": propagation}
 
-    def _process(self, message: Image | CompressedImage, received: float) -> None:
+    def apply(self, settings: NodeSettings) -> None:
+        self._configure(self._serving, settings)
+
+    def _configure(self, serving: _Serving, settings: NodeSettings) -> None:
+        segmenter = serving.segmenter
+        masked, kept = (find_classes(each, segmenter.class_names) for each in (settings.mask_classes, settings.classes))
+        if kept and (unseen := masked - kept):
+            raise InputError(f"mask_classes has {segmenter.class_names[min(unseen)]!r}, which classes leaves out")
+        segmenter.select(**part(settings, Selection))
+        for stream in serving.streams.values():
+            stream.keyframe_interval = settings.keyframe_interval
+        self._labels.publish(segmenter.class_names, settings.score_threshold)
+
+    def _on_image(self, camera: str, arrival: Arrival) -> None:
+        link = self._links[camera]
+        if not (self._services[camera].wants_frame or link.is_wanted):
+            link.health.count("frames_idle")
+            return
+        with self._lock:
+            if camera in self._waiting:
+                link.health.count("frames_dropped")
+            self._waiting[camera] = arrival
+        self._node.worker.offer(camera, partial(self._take_turn, camera))
+
+    def _take_turn(self, camera: str) -> None:
+        serving = self._serving
+        batch = _batch_size(self._node.settings, serving.segmenter)
+        with self._lock:
+            taken = {name: self._waiting.pop(name) for name in list(self._waiting) if name == camera or batch > 1}
+        by_size: dict[tuple[int, ...], dict[str, Opened]] = defaultdict(dict)
+        for name, arrival in taken.items():
+            try:
+                frame = self._links[name].open(arrival)
+                by_size[frame.bgr.shape][name] = frame
+            except Exception as error:
+                self._give_up(name, arrival, error)
+        for frames in by_size.values():
+            self._segment(serving, frames, batch if len(frames) > 1 else 1)
+
+    def _segment(self, serving: _Serving, frames: dict[str, Opened], batch: int) -> None:
         try:
-            self._service.frame_done(received, self._segment(message, received))
-        except Exception as error:  # the node lives on, and publishes nothing that could pass for an empty scene
-            self._health.lost(error)
-            self._service.frame_done(received, error)
+            streams, opened = [serving.streams[name] for name in frames], list(frames.values())
+            results = Stream.advance(
+                streams, [each.bgr for each in opened], [each.arrival.time for each in opened], batch
+            )
+            for name, instances in zip(list(frames), results, strict=True):
+                outcome = self._links[name].publish(frames[name], instances)
+                self._services[name].frame_done(frames.pop(name).arrival.received, outcome)
+        except Exception as error:
+            for name, frame in frames.items():
+                self._give_up(name, frame.arrival, error)
 
-    def _segment(self, message: Image | CompressedImage, received: float) -> InstanceArray:
-        started, stamp = time.monotonic(), seconds(message.header.stamp)
-        bgr = to_bgr(message)
-        instances = self._stream(bgr, stamp or received)  # some cameras leave the stamp at zero
-        result = self._outputs.publish(instances, message.header)
-        self._health.processed(instances.keyframe, started, stamp, received)
-        self._outputs.publish_pictures(bgr, instances, message.header)
-        return result
+    def _give_up(self, camera: str, arrival: Arrival, error: Exception) -> None:
+        self._links[camera].give_up(error)
+        self._services[camera].frame_done(arrival.received, error)
+
+
+def _batch_size(settings: NodeSettings, segmenter: Segmenter) -> int:
+    batches = segmenter.is_on_gpu if settings.batching == "auto" else settings.batching == "always"
+    return max(len(settings.cameras), 1) if batches else 1

@@ -5,17 +5,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rclpy.node import Node
-
 from instseg_ros.core.errors import InputError
-from instseg_ros.core.images import Image
+from instseg_ros.core.images import Image, check_size
 from instseg_ros.core.instances import Instances
+from instseg_ros.io.sensors import to_bgr
 from instseg_ros.msg import InstanceArray
-from instseg_ros.ros.deferred import Answer, on_worker, serve_later
-from instseg_ros.ros.images import is_given, to_bgr
+from instseg_ros.ros.deferred import Answer, on_worker
+from instseg_ros.ros.images import is_given
+from instseg_ros.ros.lifecycle import ManagedNode
 from instseg_ros.ros.messages import encode_instances
 from instseg_ros.ros.runtime import steady_timer
-from instseg_ros.ros.worker import Worker
 from instseg_ros.srv import Segment
 
 _MAX_TIMEOUT = 60.0
@@ -29,11 +28,11 @@ class _Waiting:
 
 
 class SegmentService:
-    def __init__(self, node: Node, worker: Worker, segment: Callable[[Image], Instances]) -> None:
-        self._segment, self._start_given = segment, on_worker(worker, self._segment_given)
+    def __init__(self, node: ManagedNode, name: str, segment: Callable[[Image], Instances]) -> None:
+        self._segment, self._start_given = segment, on_worker(node.worker, self._segment_given)
         self._waiting: list[_Waiting] = []
         self._lock = threading.Lock()
-        serve_later(node, Segment, "~/segment", self._start)
+        node.services_later.add(Segment, name, self._start)
         steady_timer(node, 0.2, self._expire)
 
     @property
@@ -49,6 +48,7 @@ class SegmentService:
 
     def _start(self, request: Segment.Request, answer: Answer) -> None:
         if is_given(request.image):
+            check_size(request.image.height, request.image.width)  # now, rather than after its turn in the queue
             self._start_given(request, answer)
         elif 0 < request.timeout <= _MAX_TIMEOUT:
             with self._lock:

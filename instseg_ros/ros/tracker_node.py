@@ -1,20 +1,14 @@
 """`instseg-tracker-node`: follows the objects that it is given."""
 
-from contextlib import ExitStack
-
-from rclpy.node import Node
-
-from instseg_ros.ros.runtime import run_node
-
-
-def _start(node: Node, resources: ExitStack) -> object:
-    from instseg_ros.ros.tracking import Tracking  # here, so that Ctrl-C is clean while torch loads
-
-    return Tracking(node, resources)
+from instseg_ros.core.process import begin_node_process
 
 
 def main() -> int:
-    return run_node("frtm", _start)
+    begin_node_process()
+    from instseg_ros.ros.lifecycle import run_managed
+    from instseg_ros.ros.tracking import Tracking
+
+    return run_managed("frtm", Tracking)
 
 
 if __name__ == "__main__":

@@ -3,30 +3,27 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import chain, count
 
 import numpy as np
-from rclpy.node import Node
-from sensor_msgs.msg import CompressedImage
-from sensor_msgs.msg import Image as ImageMessage
 from std_srvs.srv import Trigger
 
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.images import Image
 from instseg_ros.core.instances import MAX_ID
-from instseg_ros.core.settings import TrackerNodeSettings
+from instseg_ros.core.settings import BackendChoice, ModelChoice, TrackerNodeSettings, part
+from instseg_ros.core.settings import Tracking as TrackingSettings
+from instseg_ros.io.sensors import seconds, to_bgr, to_mask
 from instseg_ros.pipeline.tracker import Tracker
-from instseg_ros.ros.deferred import on_worker, serve_later
-from instseg_ros.ros.health import Health
+from instseg_ros.ros.deferred import on_worker
 from instseg_ros.ros.history import Frame, History
-from instseg_ros.ros.images import is_given, to_bgr, to_mask
-from instseg_ros.ros.messages import decode_crop, seconds
-from instseg_ros.ros.outputs import Outputs
-from instseg_ros.ros.parameters import declare_parameters
-from instseg_ros.ros.subscription import CameraSubscription
-from instseg_ros.ros.worker import Worker
+from instseg_ros.ros.images import is_given
+from instseg_ros.ros.lifecycle import ManagedNode, Work
+from instseg_ros.ros.link import Link
+from instseg_ros.ros.messages import decode_crop
+from instseg_ros.ros.pairing import Arrival
 from instseg_ros.srv import InitTrack, RemoveTrack
 
 _log = logging.getLogger(__name__)
@@ -34,48 +31,52 @@ _MIN_STRIDE = 0.15  # seconds of footage that one step may skip
 _CATCH_UP_SPEED = 3  # times the camera's
 
 
-class Tracking:
-    """All but `_on_image` runs on the worker's thread."""
+class Tracking(Work):
+    """All but `_on_image` and `swap` runs on the worker's thread."""
 
-    def __init__(self, node: Node, resources: ExitStack) -> None:
-        settings = declare_parameters(node, TrackerNodeSettings)
-        _log.info("loading %s", settings.weights or settings.model)
-        options = settings.model_dump(exclude={"history", "reliability", "image_height", "image_width"})
-        self._tracker = tracker = Tracker(frame_size=(settings.image_height, settings.image_width), **options)
-        self._history, self._outputs = History(settings.history), Outputs(node, "tracks")
-        self._reached: Frame | None = None  # the last frame that the tracks have seen
+    settings_class = TrackerNodeSettings
+
+    def __init__(self, node: ManagedNode, model: Tracker) -> None:
+        self._worker, self._history = node.worker, History(node.settings.history)
+        self._link = Link(node, "", "tracks", self._on_image)
         self._step_seconds, self._ids = 0.0, count()
-        self._worker = Worker()
-        resources.callback(self._worker.stop)
-        camera = CameraSubscription(node, settings.reliability, self._on_image)
-        facts = {"model": settings.model, "backend": tracker.backend, "precision": tracker.precision}
-        self._health = Health(node, facts, lambda: camera.problem)
-        serve_later(node, RemoveTrack, "~/remove", on_worker(self._worker, self._remove))
-        serve_later(node, Trigger, "~/reset", on_worker(self._worker, self._reset))
-        serve_later(node, InitTrack, "~/init", on_worker(self._worker, self._init))
-        _log.info("ready for images on %s", camera.topic)
+        self._use(model)
+        node.services_later.add(RemoveTrack, "~/remove", on_worker(self._worker, self._remove))
+        node.services_later.add(Trigger, "~/reset", on_worker(self._worker, self._reset))
+        node.services_later.add(InitTrack, "~/init", on_worker(self._worker, self._init))
+        _log.info("ready for images on %s", self._link.topic)
 
-    def _on_image(self, message: ImageMessage | CompressedImage) -> None:
-        self._health.count("received")
-        if self._worker.offer_frame(partial(self._process, self._history.add(message))):
-            self._health.count("dropped")
+    @staticmethod
+    def load(settings: TrackerNodeSettings) -> Tracker:
+        options = part(settings, ModelChoice, BackendChoice, TrackingSettings)
+        return Tracker(frame_size=(settings.image_height, settings.image_width), **options)
+
+    def swap(self, model: Tracker) -> None:
+        self._worker.add_request(partial(self._use, model))
+
+    def _use(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self._reached: Frame | None = None  # the last frame that the tracks have seen
+        self._link.health.facts = {"backend": tracker.backend, "precision": tracker.precision}
+
+    def _on_image(self, arrival: Arrival) -> None:
+        if self._worker.offer(self, partial(self._process, self._history.add(arrival.message))):
+            self._link.health.count("frames_dropped")
 
     def _process(self, frame: Frame) -> None:
         if self._reached and frame.number <= self._reached.number:  # a seed has overtaken it
-            self._health.count("dropped")
+            self._link.health.count("frames_dropped")
             return
         try:
-            bgr, header = to_bgr(frame.message), frame.message.header
+            opened = self._link.open(Arrival(frame.message, frame.received))
             self._approach(frame)
-            self._tracker.prepare(*bgr.shape[:2])
+            self._tracker.prepare(*opened.bgr.shape[:2])
             started = time.monotonic()
-            tracks = self._tracker(bgr)
+            tracks = self._tracker(opened.bgr)
             self._step_seconds = time.monotonic() - started
-            self._outputs.publish(tracks, header)
-            self._health.processed(True, started, frame.stamp, frame.received)
-            self._outputs.publish_pictures(bgr, tracks, header)
-        except Exception as error:  # the node lives on, and publishes nothing that could pass for a result
-            self._health.lost(error)
+            self._link.publish(opened, tracks)
+        except Exception as error:
+            self._link.give_up(error)
 
     def _approach(self, frame: Frame) -> None:
         """Bring the tracks up to a frame, through some of those that came while the worker was busy."""

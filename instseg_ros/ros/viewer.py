@@ -14,10 +14,9 @@ from instseg_ros.core.config import StrictModel
 from instseg_ros.core.errors import InstsegError
 from instseg_ros.core.files import check_writable
 from instseg_ros.core.images import Image
+from instseg_ros.io.sensors import seconds, to_bgr
 from instseg_ros.io.writing import video_writer
 from instseg_ros.msg import Instance, InstanceArray
-from instseg_ros.ros.images import to_bgr
-from instseg_ros.ros.messages import seconds
 from instseg_ros.ros.parameters import declare_parameters
 from instseg_ros.ros.picker import Picker
 from instseg_ros.ros.runtime import run_node, steady_timer

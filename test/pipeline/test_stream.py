@@ -1,4 +1,4 @@
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from instseg_ros import Segmenter
 from instseg_ros.core.errors import InputError
 from instseg_ros.pipeline.runner import Outcome
 from instseg_ros.pipeline.stream import Stream
-from support import iou
+from support import iou, random_instances
 
 
 def reasons(stream, frames, stamps=None):
@@ -77,7 +77,7 @@ def test_poor_warps_renew_the_keyframe(scene_error, instance_error, score, expec
 
     def run(frames, memory, remember):
         runs.append("warp" if memory else "full")
-        result = SimpleNamespace(scores=np.array([score if memory else 1]))
+        result = replace(random_instances(np.random.default_rng(0), (4, 4), 1), scores=np.array([score if memory else 1]))
         return Outcome([result], scene_error, instance_error, ("memory",), {})
 
     stream = Stream(run, 0.5, 5)

@@ -12,8 +12,9 @@ from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import Header
 
 from instseg_ros.core.errors import InputError
+from instseg_ros.io.sensors import ENCODINGS, to_bgr
 from instseg_ros.msg import InstanceArray
-from instseg_ros.ros.images import ENCODINGS, byte_field, to_bgr
+from instseg_ros.ros.images import byte_field
 from instseg_ros.ros.messages import decode_instances, encode_instances
 from support import random_instances, run_python
 

@@ -16,13 +16,12 @@ from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import Header
 
 from instseg_ros.io.frames import Video
+from instseg_ros.io.sensors import to_bgr
 from instseg_ros.io.writing import video_writer
-from instseg_ros.ros.images import byte_field, to_bgr, to_message
+from instseg_ros.ros.images import byte_field, to_message
 from instseg_ros.ros.messages import decode_instances
 from instseg_ros.srv import Segment
-from peer import running
-
-NODE = [sys.executable, "-m", "instseg_ros.ros.node", "--ros-args"]
+from peer import NODE, is_balanced, running
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +52,8 @@ def test_every_output_shows_what_the_python_api_finds(peer, tuned, street):
     assert "person" in expected.names
     assert np.array_equal(decode_instances(result).masks(), expected.masks())
     instance_image, class_image, overlay = (each[0] for each in pictures)
-    for picture, pixels in ((instance_image, expected.instance_image()), (class_image, expected.class_image())):
+    ids = np.array([0, *decode_instances(result).ids])[expected.instance_image()]
+    for picture, pixels in ((instance_image, ids), (class_image, expected.class_image())):
         assert (picture.encoding, picture.header) == ("mono16", message.header)
         assert np.array_equal(np.frombuffer(picture.data, "<u2").reshape(pixels.shape), pixels)
     assert (to_bgr(overlay) != street[120]).any(2)[expected.masks().any(0)].mean() > 0.9
@@ -138,10 +138,9 @@ def test_the_newest_frame_wins_and_all_are_counted(peer, street):
             camera.publish(last := to_message(frame[:100, :200], peer.header()))
             time.sleep(0.004)
         peer.until(lambda: peer.results[-1].header == last.header)
-    peer.status()
-    counts = {key[7:]: int(value) for key, value in peer.status()[1].items() if key.startswith("frames_")}
+    counts = peer.counts()
     assert counts["dropped"] > 0
-    assert counts["received"] == sum(counts[key] for key in ("processed", "dropped", "idle", "refused", "failed"))
+    assert is_balanced(counts)
 
 
 def test_a_backend_that_breaks_is_an_error_and_not_an_empty_scene(tiny_file, street):
