@@ -105,7 +105,8 @@ def _records(part: Path, topics: Collection[str]) -> Iterator[Recorded]:
 @contextmanager
 def results_bag(folder: Path) -> Iterator[Callable[[str, int, Message, Instances], None]]:
     """Write an MCAP bag of InstanceArray messages, given each one's topic, time of recording and header."""
-    store, connections = typestore(), {}
+    store = typestore()
+    connections: dict[str, Any] = {}
     types: dict[str, Any] = store.types
 
     def write(topic: str, nanoseconds: int, header: Message, instances: Instances) -> None:

@@ -26,7 +26,7 @@ def chosen_mask(instances: Instances, settings: Masking) -> Image:
         if not settings.mask_classes or find_class(name, settings.mask_classes):
             mask[crop.window][crop.pixels()] = 255
     grown = cv2.dilate(mask, np.ones((2 * settings.mask_margin + 1,) * 2, np.uint8))
-    return ~grown if settings.mask_inverted else grown  # type: ignore[operator]
+    return cv2.bitwise_not(grown) if settings.mask_inverted else grown
 
 
 class Outputs:

@@ -52,7 +52,7 @@ class Lens:
         """x/z and y/z for [N, 2] positions, given as shares of the width and height. NaN where there is no ray."""
         # remap takes no side of 32,767 or more.
         places = np.resize(shares * np.float32(_NODES - 1), (len(shares) // _REMAP_ROW + 1, _REMAP_ROW, 2))
-        rays: Image = cv2.remap(_ray_grid(self), places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        rays: Image = cv2.remap(_ray_grid(self), places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
         return rays.reshape(-1, 2)[: len(shares)]
 
 

@@ -77,7 +77,9 @@ def test_poor_warps_renew_the_keyframe(scene_error, instance_error, score, expec
 
     def run(frames, memory, remember):
         runs.append("warp" if memory else "full")
-        result = replace(random_instances(np.random.default_rng(0), (4, 4), 1), scores=np.array([score if memory else 1]))
+        result = replace(
+            random_instances(np.random.default_rng(0), (4, 4), 1), scores=np.array([score if memory else 1])
+        )
         return Outcome([result], scene_error, instance_error, ("memory",), {})
 
     stream = Stream(run, 0.5, 5)
