@@ -28,7 +28,7 @@ def on_mask(mask: Image) -> None:
 rclpy.init()
 node = rclpy.create_node("mask_for_mapping")
 static = node.create_publisher(Image, "static_depth", 1)
-node.create_subscription(Image, "depth", depths.append, qos_profile_sensor_data)
+node.create_subscription(Image, "depth", lambda depth: depths.append(depth), qos_profile_sensor_data)
 node.create_subscription(Image, "yolactedge/mask", on_mask, 1)
 with suppress(KeyboardInterrupt, ExternalShutdownException):
     rclpy.spin(node)

@@ -4,8 +4,8 @@ import logging
 import os
 import signal
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import rclpy
@@ -17,6 +17,8 @@ from rclpy.timer import Timer
 
 from instseg_ros.core.errors import InstsegError
 from instseg_ros.core.process import tune_process
+
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class Finished(Exception):
@@ -52,19 +54,12 @@ def run_node(name: str, start: Callable[[Any, ExitStack], object], kind: Callabl
 
 
 def _run_node(name: str, start: Callable[[Any, ExitStack], object], kind: Callable[[str], Node]) -> int:
-    def interrupt(*_: object) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):  # launch can send a second one
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
     tune_process()
-    # rclpy's own handlers would shut the context down under a thread that is still publishing.
-    signal.signal(signal.SIGINT, interrupt)
-    signal.signal(signal.SIGTERM, interrupt)
     log = logging.getLogger("instseg_ros")
     log.setLevel(logging.INFO)
     with ExitStack() as ros:
         try:
+            # rclpy's own handlers would shut the context down under a thread that is still publishing.
             rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
             ros.callback(rclpy.try_shutdown)
             node = kind(name)
@@ -72,8 +67,9 @@ def _run_node(name: str, start: Callable[[Any, ExitStack], object], kind: Callab
             log.addHandler(_RosLogHandler(node))
             executor = SingleThreadedExecutor()
             executor.add_node(node)
-            with ExitStack() as resources:
-                _spin(executor, lambda: start(node, resources))
+            with ExitStack() as resources, _until_signal():
+                start(node, resources)
+                executor.spin()
         except (InstsegError, OSError) as error:
             log.error("%s", error)
             return 1
@@ -82,8 +78,25 @@ def _run_node(name: str, start: Callable[[Any, ExitStack], object], kind: Callab
     return 0
 
 
-def _spin(executor: SingleThreadedExecutor, start: Callable[[], object]) -> None:
-    """Return on a normal end, so that open files are completed rather than discarded."""
-    with suppress(KeyboardInterrupt, Finished):
-        start()
-        executor.spin()
+@contextmanager
+def _until_signal() -> Iterator[None]:
+    """End normally on a signal, so that open files are completed rather than discarded."""
+
+    def interrupt(*_: object) -> None:
+        for number in _STOP_SIGNALS:  # launch can send a second one
+            signal.signal(number, signal.SIG_IGN)
+        signal.alarm(1)  # again, since an import or a finaliser can swallow the exception
+        raise KeyboardInterrupt
+
+    for number in (*_STOP_SIGNALS, signal.SIGALRM):
+        signal.signal(number, interrupt)
+    try:
+        yield
+    except (KeyboardInterrupt, Finished):
+        pass
+    except (Exception, SystemExit):  # or turn it into another
+        if signal.getsignal(signal.SIGINT) is interrupt:
+            raise
+    finally:
+        for number in (*_STOP_SIGNALS, signal.SIGALRM):
+            signal.signal(number, signal.SIG_IGN)

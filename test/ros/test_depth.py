@@ -126,11 +126,10 @@ def test_the_mask_holds_the_chosen_classes(rig):
     masks = rig.peer.listen(Image, "yolactedge/mask")
 
     def mask_and_people():
-        masks.clear()
-        rig.peer.until(lambda: masks, rig.send)
-        header = rig.next_objects().header
-        mask = rig.peer.until(lambda: [each for each in masks if each.header == header])[0]
-        found = decode_instances(next(each for each in rig.peer.results if each.header == header))
+        sent = []
+        mask = rig.peer.until(lambda: [each for each in masks if each.header in sent], lambda: sent.append(rig.send()))[0]
+        results = rig.peer.until(lambda: [each for each in rig.peer.results if each.header == mask.header])
+        found = decode_instances(results[0])
         return to_mask(mask), found[[name == "person" for name in found.names]].masks().any(0)
 
     mask, people = mask_and_people()

@@ -102,5 +102,8 @@ def test_ctrl_c_is_clean_at_any_stage(tiny_file, tmp_path, stage):
             next(line for line in process.stderr if stage in line)
         time.sleep(0.1 if stage else 0.6)
         process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.stderr.read()
-        assert process.wait(10) == 0
+        try:
+            assert "Traceback" not in process.communicate(timeout=15)[1]
+        finally:
+            process.kill()
+        assert process.returncode == 0
