@@ -6,6 +6,7 @@ from typing import Any
 
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.node import Node
+from rclpy.qos import QoSProfile
 from rclpy.service import Service
 from rclpy.task import Future
 
@@ -16,6 +17,7 @@ from instseg_ros.ros.worker import Worker
 Answer = Callable[[Any], None]  # takes the response, or the exception that prevented one
 Start = Callable[[Any, Answer], None]
 _MAX_PENDING, _MAX_BYTES = 32, 512 << 20
+_QUEUE = QoSProfile(depth=256)  # at the default of 10, a burst of requests is lost with no reply
 
 
 class Services:
@@ -45,7 +47,8 @@ class Services:
                 del self._pending[future]
             return kind.Response(message=str(outcome)) if isinstance(outcome, Exception) else outcome
 
-        self._made.append(self._node.create_service(kind, name, serve, callback_group=ReentrantCallbackGroup()))
+        group = ReentrantCallbackGroup()
+        self._made.append(self._node.create_service(kind, name, serve, qos_profile=_QUEUE, callback_group=group))
 
     def close(self) -> None:
         """Refuse what is still waiting, and withdraw the services once the executor has sent those replies."""

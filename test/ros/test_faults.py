@@ -199,12 +199,10 @@ def test_ten_thousand_malformed_messages_under_a_memory_cap(tiny_file, street):
             return header
 
         def refusal(image):
-            future = peer.client.call_async(
-                Segment.Request(image=image, timeout=float(random.choice([-1, np.nan, 1e9])))
-            )
-            rclpy.spin_until_future_complete(peer.node, future, timeout_sec=30)
-            assert not future.result().success
-            return future.result().message
+            request = Segment.Request(image=image, timeout=float(random.choice([-1, np.nan, 1e9])))
+            response = peer.wait(peer.client.call_async(request))
+            assert not response.success
+            return response.message
 
         peer.until(lambda: objects, send)
         assert peer.set("depth_tolerance", 0.0).successful
