@@ -26,6 +26,7 @@ faults: setup
 
 soak: setup
 	$(BIN)/python test/soak.py
+	$(BIN)/python test/placing.py
 
 lint: setup
 	$(BIN)/ruff check .
