@@ -54,12 +54,21 @@ def find_files(paths: Sequence[Path], suffixes: frozenset[str]) -> list[Path]:
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist")
-        below = (file for file in path.rglob("*") if not any(p.startswith(".") for p in file.relative_to(path).parts))
-        files = sorted(below, key=natural) if path.is_dir() else [path]
+        files = sorted(_walk(path, set()), key=natural) if path.is_dir() else [path]
         if not (usable := [file for file in files if file.suffix.lower() in suffixes and file.is_file()]):
             raise InputError(f"{path} has nothing to read; known suffixes are {' '.join(sorted(suffixes))}")
         found += usable
     return found
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Unlike rglob it follows links, of which data sets are often made. No folder is read twice."""
+    seen.add(folder.resolve())
+    for each in sorted(folder.glob("[!.]*")):
+        if not each.is_dir():
+            yield each
+        elif each.resolve() not in seen:
+            yield from _walk(each, seen)
 
 
 def is_video(path: Path) -> bool:

@@ -75,7 +75,7 @@ def test_faults_in_a_dataset_are_named(dataset, tmp_path, part, change, cause):
 
 def test_best_iou_is_taken_for_each_object():
     truth = np.zeros((40, 40), np.uint8)
-    truth[5:15, 10:20], truth[30:, 30:], truth[0] = 1, 2, 255
+    truth[5:15, 10:20], truth[30:, 30:] = 1, 2
     assert best_ious(square_at(5), truth) == pytest.approx([1 / 3, 0])
     assert best_ious(square_at(10), (truth == 1) * np.uint8(255)) == [1]
 

@@ -56,3 +56,12 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     with pytest.raises(TypeError), json_list_writer(target) as append:
         append(object())
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    for name in ("set/.hidden", "elsewhere"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "0.png").touch()
+    (tmp_path / "set/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/loop").symlink_to(tmp_path / "set")
+    assert find_files([tmp_path / "set"], frozenset({".png"})) == [tmp_path / "set/linked/0.png"]
