@@ -126,7 +126,7 @@ if __name__ == "__main__":
     parser.add_argument("--flood", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     tune_process()
-    rclpy.init()
+    rclpy.init(signal_handler_options=rclpy.SignalHandlerOptions.NO)
     if arguments.flood:
         flood(arguments.flood[0], float(arguments.flood[1]))
     outcome = soak(arguments.minutes, arguments.cores)

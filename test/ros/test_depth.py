@@ -127,7 +127,9 @@ def test_the_mask_holds_the_chosen_classes(rig):
 
     def mask_and_people():
         sent = []
-        mask = rig.peer.until(lambda: [each for each in masks if each.header in sent], lambda: sent.append(rig.send()))[0]
+        mask = rig.peer.until(lambda: [each for each in masks if each.header in sent], lambda: sent.append(rig.send()))[
+            0
+        ]
         results = rig.peer.until(lambda: [each for each in rig.peer.results if each.header == mask.header])
         found = decode_instances(results[0])
         return to_mask(mask), found[[name == "person" for name in found.names]].masks().any(0)

@@ -26,7 +26,7 @@ from instseg_ros.msg import Object3DArray
 from instseg_ros.ros.images import byte_field, to_message
 from instseg_ros.ros.messages import decode_instances
 from instseg_ros.srv import Segment
-from peer import camera_info, flat_depth, is_balanced, node_with, running
+from peer import NODE, camera_info, flat_depth, is_balanced, node_with, running
 
 STALLING = """
 import rclpy
@@ -35,6 +35,14 @@ rclpy.init()
 node = rclpy.create_node("stalling")
 node.create_subscription(Image, "/faults/yolactedge/overlay", lambda _: print(flush=True), 1)
 rclpy.spin(node)
+"""
+SLOW = """
+import time
+from instseg_ros.models.yolact import Yolact
+from instseg_ros.ros.node import main
+decode = Yolact.decode
+Yolact.decode = lambda *arguments: time.sleep(0.2) or decode(*arguments)
+raise SystemExit(main())
 """
 
 
@@ -83,6 +91,31 @@ def test_a_stalled_subscriber_holds_nobody_up(peer, street):
         finally:
             stalling.kill()
     assert peer.counts()["failed"] == 0
+
+
+def test_a_slow_backend_holds_no_camera_back(tiny_file, street):
+    options = node_with(model=tiny_file, backend="torch", max_detections=2)[len(NODE) :]
+    with running([sys.executable, "-c", SLOW, "--ros-args", *options], "/slow") as peer:
+        camera, depth = (peer.node.create_publisher(Image, topic, 10) for topic in ("image", "depth"))
+        info = peer.node.create_publisher(CameraInfo, "camera_info", 1)
+        objects, frame, sent = peer.listen(Object3DArray, "yolactedge/objects"), street[120][:48, :64], []
+
+        def send():
+            sent.append(header := peer.header())
+            info.publish(camera_info((48, 64)))
+            depth.publish(flat_depth(header, (48, 64)))
+            camera.publish(to_message(frame, header))
+
+        peer.until(lambda: objects, send)
+        before = peer.counts()
+        for _ in range(90):
+            send()
+            time.sleep(1 / 30)
+        peer.until(lambda: objects[-1].header == sent[-1])
+        counts = {key: count - before[key] for key, count in peer.counts().items()}
+    assert is_balanced(counts)
+    assert counts["dropped"] > 2 * counts["processed"]  # so no queue holds frames, or their memory
+    assert counts["depth_paired"] == counts["processed"]
 
 
 def test_many_calls_at_once_are_all_answered(peer, street):
