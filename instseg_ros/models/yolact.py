@@ -19,7 +19,7 @@ from instseg_ros.nn.stage import Stage
 from instseg_ros.nn.yolact_heads import MIN_SCORED_INPUT, PROTONET_REACH, PredictionHead, mask_scorer, protonet
 from instseg_ros.ops.anchoring import ANCHORS, MAX_CHANGE, anchored_scores, make_anchors
 from instseg_ros.ops.boxes import decode_boxes, grid_priors
-from instseg_ros.ops.masks import combine_prototypes, crispness
+from instseg_ros.ops.masks import combine_prototypes
 from instseg_ros.ops.nms import fast_nms, vote
 from instseg_ros.ops.regions import apply_in_regions, covering_regions
 from instseg_ros.ops.warp import resize
@@ -66,7 +66,6 @@ class YolactConfig(ModelConfig):
     nms_per_class: int = Field(200, ge=1, le=1000)
     crop_padding: float = Field(1, ge=0)  # prototype cells that a mask may reach past its box
     voting: bool = False  # a survivor of NMS takes the mean box and mask coefficients of those that overlap it
-    crisp_mask: float = Field(0, ge=0, le=1)  # a mask that is vaguer than this has its score lowered
     flow: FlowConfig | None = None
 
     @model_validator(mode="after")
@@ -182,20 +181,13 @@ class Yolact(Model):
             (scores, labels, boxes, weights), memory = detect(query), ()
         prototypes = self._prototypes_under(boxes, source, query.lazy_stages) if query.lazy_stages else source
         masks = combine_prototypes(prototypes, weights, boxes, self.config.crop_padding)
-        scores = self._rescore(scores, labels, masks)
+        if self.config.rescoring:
+            ious = _on_device(self.mask_scorer, masks.device)(masks[:, None])
+            scores = scores * ious.gather(1, labels[:, None])[:, 0].clamp(max=1)
         scores = scores * (scores > query.min_scores[labels])
         checksum = (lead.sum() + offsets.sum() + masks.sum()) / (lead.amax() - lead.amin())
         errors = _warp_errors(propagated[0], masks, scores) if propagated else checksum.new_zeros(2)
         return Prediction(scores, labels, boxes, masks, checksum, errors, memory)
-
-    def _rescore(self, scores: Tensor, labels: Tensor, masks: Tensor) -> Tensor:
-        """Lower each score by how poor its mask looks."""
-        if self.config.rescoring:
-            ious = _on_device(self.mask_scorer, masks.device)(masks[:, None])
-            scores = scores * ious.gather(1, labels[:, None])[:, 0].clamp(max=1)
-        if self.config.crisp_mask:
-            scores = scores * (crispness(masks) / self.config.crisp_mask).clamp(max=1).square()
-        return scores
 
     def _prototypes_under(self, boxes: Tensor, p3: Tensor, stages: Stages) -> Tensor:
         """The protonet is a third of the network, and masks read it only inside their boxes."""

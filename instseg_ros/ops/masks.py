@@ -24,12 +24,6 @@ def combine_prototypes(prototypes: Tensor, coefficients: Tensor, boxes: Tensor, 
     return masks.mul_(rows[:, :, None].to(masks.dtype)).mul_(columns[:, None, :].to(masks.dtype))
 
 
-def crispness(soft_masks: Tensor) -> Tensor:
-    """[N]: 1 for a mask that is sure of all its pixels, and 0 for one that barely passes 0.5. It foretells IoU."""
-    margins = (soft_masks.flatten(1) - 0.5).relu_()
-    return 2 * margins.sum(1) / (margins.sign().sum(1) + 1e-3)
-
-
 def upsample_masks(soft_masks: NDArray[np.float32], image_size: tuple[int, int]) -> list[MaskCrop]:
     """Resize bilinearly and cut at 0.5, computing only the pixels near each mask."""
     _, height, width = soft_masks.shape

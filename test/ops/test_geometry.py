@@ -9,7 +9,7 @@ from instseg_ros.core.instances import MaskCrop
 from instseg_ros.nn.yolact_heads import PROTONET_REACH, protonet
 from instseg_ros.ops.anchoring import anchored_scores, make_anchors
 from instseg_ros.ops.boxes import decode_boxes, encode_boxes, generalised_iou, pairwise_iou
-from instseg_ros.ops.masks import combine_prototypes, crispness, upsample_masks
+from instseg_ros.ops.masks import combine_prototypes, upsample_masks
 from instseg_ros.ops.nms import fast_nms, vote
 from instseg_ros.ops.packing import mask_windows, pack_masks
 from instseg_ros.ops.regions import apply_in_regions, covering_regions
@@ -134,8 +134,6 @@ def test_box_encoding_and_generalised_iou(seed):
     assert generalised_iou(torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([[3.0, 0, 4, 1]])) == -0.5
 
 
-def test_voting_and_crispness():
+def test_voting():
     boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [3, 3, 9, 9]])
     assert vote(boxes[:1], boxes, torch.tensor([[0.6, 0.4, 0.9]]), 0.5)[0].tolist() == pytest.approx([2 / 3, 1 / 3, 0])
-    masks = torch.tensor([[1.0, 0.2], [0.6, 0.9], [0.1, 0.4]])[:, None]
-    assert crispness(masks).tolist() == pytest.approx([1, 0.5, 0], abs=2e-3)

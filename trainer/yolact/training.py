@@ -21,13 +21,12 @@ from .task import YolactTask
 
 _log = logging.getLogger("instseg_ros.trainer")
 _QUICK_IMAGES = 200
-_CRISP_MASK = 0.85
 
 
 def train_yolact(start: LoadedModel, data: Prepared, settings: Training, output: Path, place: Place) -> RunFolder:
     plan = make_plan(settings, len(data.training), RECIPES[settings.recipe].learning_rate, place.device.type != "cpu")
     identity = identify(start, data, settings, plan)
-    changes: dict[str, Any] = {"category_ids": data.category_ids, "voting": True, "crisp_mask": _CRISP_MASK}
+    changes: dict[str, Any] = {"category_ids": data.category_ids, "voting": True}
     if not RECIPES[settings.recipe].whole_masks:
         changes["rescoring"] = False
     if size := settings.input_size:
