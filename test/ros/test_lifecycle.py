@@ -4,15 +4,18 @@ import os
 import signal
 import subprocess
 import time
+from itertools import count
 
 import numpy as np
 import pytest
 
 rclpy = pytest.importorskip("rclpy")
 
+from builtin_interfaces.msg import Time
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState, GetState
 from sensor_msgs.msg import Image
+from std_msgs.msg import Header
 
 from instseg_ros.msg import InstanceArray
 from instseg_ros.ros.images import to_message
@@ -75,10 +78,12 @@ def test_cameras_keep_their_own_state_and_none_starves(tuned, street, batching):
         cameras = {name: peer.node.create_publisher(Image, f"{name}/image", 1) for name in frames}
         results = {name: peer.listen(InstanceArray, f"yolactedge/{name}/instances") for name in frames}
 
+        ticks = count(1)  # stamps of our own, so that a slow machine makes no gaps in time
+
         def flood():
             for turn in range(30):
                 for name in frames if turn % 5 == 0 else ["front"]:
-                    cameras[name].publish(to_message(frames[name], peer.header()))
+                    cameras[name].publish(to_message(frames[name], Header(stamp=Time(nanosec=1000 * next(ticks)))))
                 time.sleep(0.005)
 
         peer.until(lambda: min(map(len, results.values())) >= 8, flood)
