@@ -70,11 +70,16 @@ class Stream(_Interval):
 
     @staticmethod
     def advance(
-        streams: Sequence["Stream"], frames: Sequence[Image], stamps: Sequence[float | None], batch: int = 0
+        streams: Sequence["Stream"],
+        frames: Sequence[Image],
+        stamps: Sequence[float | None],
+        batch: int = 0,
+        are_outdated: Callable[[], bool] = lambda: False,
     ) -> list[Instances]:
         """Give each of one segmenter's streams a frame, in one run. When one needs a keyframe, all get one.
 
-        The run is filled to `batch` with repeats, since each size needs engines of its own.
+        The run is filled to `batch` with repeats, since each size needs engines of its own. Frames that the warp
+        fails on and that `are_outdated` by then get no results, so that the second run goes to newer ones.
         """
         frames = [check_image(frame) for frame in frames]
         reasons = [stream._look_at(frame, stamp) for stream, frame, stamp in zip(streams, frames, stamps, strict=True)]
@@ -93,6 +98,8 @@ class Stream(_Interval):
         for stream, own_reason in zip(streams, reasons, strict=True):
             # A failure below must not leave the old keyframe in use.
             stream._memory, stream.keyframe_reason = (), own_reason or reason
+        if not any(reasons) and are_outdated():
+            return []
         outcome = run(frames, (), any(stream._interval > 1 for stream in streams))
         return [stream._after_keyframe(outcome, row) for row, stream in enumerate(streams)]
 

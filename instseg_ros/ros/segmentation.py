@@ -110,9 +110,12 @@ class Segmentation(Work):
     def _segment(self, serving: _Serving, frames: dict[str, Opened], batch: int) -> None:
         try:
             streams, opened = [serving.streams[name] for name in frames], list(frames.values())
-            results = Stream.advance(
-                streams, [each.bgr for each in opened], [each.arrival.time for each in opened], batch
-            )
+            images, stamps = [each.bgr for each in opened], [each.arrival.time for each in opened]
+            results = Stream.advance(streams, images, stamps, batch, lambda: all(map(self._waiting.get, frames)))
+            if not results:
+                for name in frames:
+                    self._links[name].health.count("frames_dropped")
+                return
             for name, instances in zip(list(frames), results, strict=True):
                 outcome = self._links[name].publish(frames[name], instances)
                 self._services[name].frame_done(frames.pop(name).arrival.received, outcome)

@@ -33,6 +33,12 @@ def test_a_cut_that_keeps_the_colours_is_caught_by_the_warp(tuned, street):
     assert reasons(tuned.stream(), faint) == ["first frame", "scene cut"]
 
 
+def test_the_second_run_after_a_failed_warp_goes_to_a_newer_frame(tuned, street):
+    stream, faint = tuned.stream(), [frame // 4 + 100 for frame in street[136:139]]
+    results = [Stream.advance([stream], [frame], [None], are_outdated=lambda: True) for frame in faint]
+    assert [[each.keyframe for each in found] for found in results] == [[True], [], [True]]
+
+
 def test_an_object_that_appears_in_a_blank_scene_is_found_at_once(tuned, street):
     stream = tuned.stream()
     assert reasons(stream, [np.zeros_like(street[0])] * 2) == ["first frame", None]

@@ -94,9 +94,8 @@ def test_cameras_keep_their_own_state_and_none_starves(tuned, street, batching):
                 assert np.abs(found.boxes[:1] - expected.boxes[:1]).max(initial=0) < 25
         assert any(not each.keyframe for each in results["rear"])
         assert len({each.instances[0].id for each in results["rear"]}) == 1
-        counts = peer.counts("front")
-        assert counts["dropped"]
-        assert is_balanced(counts)
+        assert peer.counts("front")["dropped"]
+        peer.until(lambda: is_balanced(peer.counts("front")))
 
 
 @pytest.mark.parametrize("stage", [None, "loading", "building"])
