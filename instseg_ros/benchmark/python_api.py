@@ -3,13 +3,11 @@
 import time
 from collections.abc import Sequence
 
-import torch
 from tqdm import trange
 
 from instseg_ros.benchmark.scenes import SIZES, Case, Footage, select_for
 from instseg_ros.benchmark.timings import Report, Timings
 from instseg_ros.pipeline.segmenter import Segmenter
-from instseg_ros.pipeline.tracker import Tracker
 
 BLOCK = 25  # frames of the chosen path for each frame of the plain one, in a round
 FEW, MANY = Case(scene="crowd", instances=5), Case(scene="crowd", instances=100)
@@ -19,11 +17,7 @@ EIGHT_CAMERAS = Case(cameras=8)
 
 def cases_for(segmenter: Segmenter) -> list[Case]:
     cases = [*map(Case, SIZES), Case(scene="empty"), FEW, MANY, LARGEST, Case(cameras=4)]
-    return [*cases, EIGHT_CAMERAS] if on_gpu(segmenter) else cases
-
-
-def on_gpu(model: Segmenter | Tracker) -> bool:
-    return model.backend != "openvino" and torch.cuda.is_available()
+    return [*cases, EIGHT_CAMERAS] if segmenter.is_on_gpu else cases
 
 
 class Player:
@@ -55,14 +49,14 @@ class Player:
 def time_python_api(chosen: Segmenter, plain: Segmenter, footage: Footage, interval: int, rounds: int) -> Report:
     """Every round plays every case on both paths, so that a slow spell of the machine weighs on all alike."""
     players = {
-        case: (Player(chosen, case, footage, interval, on_gpu(chosen)), Player(plain, case, footage, 1, False))
+        case: (Player(chosen, case, footage, interval, chosen.is_on_gpu), Player(plain, case, footage, 1, False))
         for case in cases_for(chosen)
     }
     for index in trange(rounds, desc="Python API", unit="round", disable=None):
         for case, (ours, theirs) in players.items():
-            length = BLOCK if on_gpu(chosen) else BLOCK // case.cameras
+            length = BLOCK if chosen.is_on_gpu else BLOCK // case.cameras
             block = range(index * length, (index + 1) * length)
-            if index == 0 or on_gpu(chosen):  # a GPU records its graphs again after other shapes have run
+            if index == 0 or chosen.is_on_gpu:  # a GPU records its graphs again after other shapes have run
                 ours.play(range(block.start - 10, block.start), timed=False)
             ours.play(block)
             theirs.play([block[length // 2]])

@@ -9,7 +9,7 @@ import torch
 
 from instseg_ros.benchmark import processes
 from instseg_ros.benchmark.accuracy import measure_choices, plot_choices
-from instseg_ros.benchmark.python_api import on_gpu, time_python_api
+from instseg_ros.benchmark.python_api import time_python_api
 from instseg_ros.benchmark.scenes import Footage
 from instseg_ros.benchmark.targets import judge
 from instseg_ros.benchmark.timings import Report
@@ -67,9 +67,9 @@ def run(arguments: Namespace) -> None:
 
 def _describe(chosen: Segmenter | Tracker) -> Report:
     return {
-        "machine": torch.cuda.get_device_name() if on_gpu(chosen) else f"{os.cpu_count()} {platform.machine()} cores",
+        "machine": torch.cuda.get_device_name() if chosen.is_on_gpu else f"{os.cpu_count()} {platform.machine()} cores",
         "chosen": f"{chosen.backend} {chosen.precision}",
-        "on_gpu": on_gpu(chosen),
+        "on_gpu": chosen.is_on_gpu,
     }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.images import Image
 from instseg_ros.io.frames import decode_image
-from instseg_ros.io.sensors import Message, is_compressed, read_pixels
+from instseg_ros.io.sensors import Message, format_words, is_compressed, read_pixels
 from instseg_ros.spatial.lens import Lens
 
 _SAMPLES = {"16uc1": "u2", "mono16": "u2", "32fc1": "f4"}
@@ -25,14 +25,14 @@ def to_depth(message: Message) -> Image:
 
 
 def _decompress(message: Message) -> Image:
-    words, content = message.format.lower().replace(";", " ").split(), memoryview(message.data)
+    words, content = format_words(message), memoryview(message.data)
     if "rvl" in words:
         raise InputError("RVL depth is not supported; set the publisher's compressedDepth format to png")
     has_header = "compresseddepth" in words
     values = decode_image(content[_HEADER.size * has_header :], cv2.IMREAD_UNCHANGED)
     if values.dtype != np.uint16 or values.ndim != 2:
         raise InputError(f"compressed depth must be a 16-bit grey PNG, which this {message.format[:60]!r} is not")
-    if words[:1] != ["32fc1"]:
+    if words[0] != "32fc1":
         return values
     if not has_header:
         raise InputError("32FC1 depth must be compressed by the compressedDepth transport")

@@ -96,8 +96,8 @@ def _convert(pixels: Image, conversion: int | None) -> Image:
 
 
 def _decompress(message: Message) -> Image:
-    """image_transport writes formats such as `rgb8; jpeg compressed bgr8`, whose last word is the payload's order."""
-    words = message.format.lower().replace(";", " ").split() or [""]
+    """A format's last word is the payload's order."""
+    words = format_words(message)
     if "compresseddepth" in words or is_depth(message):
         raise InputError(f"format {message.format[:60]!r} is depth, not a picture")
     if words[0].startswith("bayer") and words[0] in ENCODINGS and not words[-1].startswith(("bgr", "rgb")):
@@ -106,6 +106,11 @@ def _decompress(message: Message) -> Image:
     # EXIF rotation is ignored, so that results stay in the pixels that CameraInfo describes.
     pixels = decode_image(memoryview(message.data), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
     return _convert(pixels, cv2.COLOR_RGB2BGR if "compressed" in words and words[-1].startswith("rgb") else None)
+
+
+def format_words(message: Message) -> list[str]:
+    """At least one. image_transport writes formats such as `rgb8; jpeg compressed bgr8`."""
+    return message.format.lower().replace(";", " ").split() or [""]
 
 
 def is_compressed(message: Message) -> bool:

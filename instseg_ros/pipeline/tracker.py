@@ -57,6 +57,7 @@ class Tracker:
         shape = Shape(*self._model.working_size(*frame_size))
         compiled, self.backend_reason = self._compiler.choose(backend.lower(), precision.lower(), shape)
         self.backend, self.precision = compiled.backend.name, compiled.backend.precision
+        self.is_on_gpu = compiled.backend.device.type == "cuda"
         self._entries: dict[int, _Entry] = {}
         self._lock = threading.RLock()
         self._use(compiled)

@@ -61,11 +61,12 @@ def _ray_grid(lens: Lens) -> NDArray[np.float32]:
     edges = (np.linspace(0, side, _NODES) - 0.5 for side in (lens.width, lens.height))  # pixel centres are whole
     pixels = np.stack(np.meshgrid(*edges), 2).reshape(-1, 1, 2)
     matrix = np.array([[lens.fx, 0, lens.cx], [0, lens.fy, lens.cy], [0, 0, 1.0]])
+    distortion = np.array(lens.distortion or (0.0,) * 4)
     if lens.model == "equidistant":
-        rays = cv2.fisheye.undistortPoints(pixels, matrix, np.array(lens.distortion or (0.0,) * 4))
+        rays = cv2.fisheye.undistortPoints(pixels, matrix, distortion)
     else:
         # The default five iterations leave a wide lens's corners pixels out. OpenCV 5 merged the two functions.
         undistort = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
         criteria = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 0.01
-        rays = undistort(pixels, matrix, np.array(lens.distortion or (0.0,) * 4), R=None, P=None, criteria=criteria)
+        rays = undistort(pixels, matrix, distortion, R=None, P=None, criteria=criteria)
     return np.where(np.abs(rays) < _MAX_SLOPE, rays, np.nan).astype(np.float32).reshape(_NODES, _NODES, 2)
