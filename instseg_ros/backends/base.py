@@ -6,9 +6,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from instseg_ros.core.framing import Framing, Size
 from instseg_ros.nn.stage import Calibration, Stage, StageCall
 from instseg_ros.ops.warp import resize
 
@@ -48,8 +51,22 @@ class Backend(ABC):
         """Wraps the work on each frame."""
         return nullcontext()
 
-    def prepare(self, bgr: Tensor, size: tuple[int, int]) -> Tensor:
+    def prepare(self, bgr: Tensor, size: Size, may_round: bool = False) -> Tensor:
         """Stretch a uint8 frame on this device to the stages' [1, height, width, 3] RGB input."""
+        if self.device.type == "cpu" and (may_round or self.precision != "fp32"):
+            # Resizing bytes reads only the pixels that it needs, so a large frame costs little more.
+            rgb = cv2.cvtColor(cv2.resize(bgr.numpy(), size[::-1]), cv2.COLOR_BGR2RGB)
+            return torch.from_numpy(rgb[None].astype(np.float32)).to(self.dtype)
         return (
             resize(bgr[None].permute(0, 3, 1, 2).float(), size).permute(0, 2, 3, 1).flip(3).to(self.dtype).contiguous()
         )
+
+    def frame(self, bgr: Tensor, framing: Framing, may_round: bool) -> Tensor:
+        """`prepare`, with any padding."""
+        image = self.prepare(bgr, framing.resized, may_round)
+        if framing.resized == framing.size:
+            return image
+        padded = torch.stack([image.new_full((1, *framing.size), value) for value in framing.fill], 3)
+        (top, left), (height, width) = framing.corner, framing.resized
+        padded[:, top : top + height, left : left + width] = image
+        return padded

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
-import cv2
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -88,13 +86,6 @@ class OpenVinoBackend(Backend):
             yield
         finally:
             torch.set_num_threads(threads)
-
-    def prepare(self, bgr: Tensor, size: tuple[int, int]) -> Tensor:
-        if self.precision == "fp32":  # exact, where the resize below rounds to bytes
-            return super().prepare(bgr, size)
-        # Resizing bytes reads only the pixels that it needs, so a large frame costs little more.
-        rgb = cv2.cvtColor(cv2.resize(bgr.numpy(), size[::-1]), cv2.COLOR_BGR2RGB)
-        return torch.from_numpy(rgb[None].astype(np.float32))
 
 
 def _weight_limit() -> int:

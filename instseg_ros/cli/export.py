@@ -13,6 +13,7 @@ from instseg_ros.core.settings import BackendChoice, ModelChoice, add_options
 from instseg_ros.io.frames import sample_images
 from instseg_ros.models.checkpoint import check_checkpoint_name
 from instseg_ros.models.loading import LoadedModel, load_model
+from instseg_ros.models.tracking import USUAL_FRAME
 from instseg_ros.pipeline.calibration import CALIBRATION_IMAGES, calibrate
 from instseg_ros.pipeline.compilation import NOT_CALIBRATED, Compiler
 
@@ -29,6 +30,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--calibrate", type=Path, nargs="+", metavar="PATH", help="Images or video to set INT8 ranges from."
     )
     parser.add_argument("--output", type=Path, help="Write one .safetensors checkpoint that needs no network.")
+    parser.add_argument(
+        "--lender", default="", metavar="WEIGHTS", help="For bundling: leave the tensors that this has out of --output."
+    )
     parser.add_argument(
         "--onnx", type=Path, metavar="DIR", help="Write each stage's graph for --backend and --precision."
     )
@@ -47,14 +51,14 @@ def run(arguments: Namespace) -> None:
         images = sample_images(arguments.calibrate, CALIBRATION_IMAGES)
         loaded.calibration = calibrate(loaded.model, tqdm(images, "calibrating", unit="image", disable=None))
     if arguments.output:
-        loaded.save(arguments.output)
+        loaded.save(arguments.output, not arguments.lender, arguments.lender)
         print(f"wrote {arguments.output}")
     if arguments.onnx:
         _write_graphs(loaded, backend, precision, arguments.onnx)
     if not (arguments.output or arguments.onnx):
         compiler = Compiler(loaded)
         compiled, reason = compiler.choose(backend, precision)
-        compiler.compile(compiled.backend, compiler.shape(compiled.backend.precision, portrait=True))
+        compiler.compile(compiled.backend, compiler.shape(compiled.backend.precision, USUAL_FRAME[::-1]))
         print(f"{reason}\nengines are in {cache_folder()}")
 
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from instseg_ros.core.config import model_names, read_model_file
 
-_SOURCES = {"bundled": "bundled", "hf": "downloads itself"}
+_SOURCES = {"bundled": "bundled", "hf": "downloads itself", "": "none; train it"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,7 +15,8 @@ def run(arguments: Namespace) -> None:
     rows = [("NAME", "DESCRIPTION", "WEIGHTS")]
     for name in sorted(model_names(), key=lambda name: "_" in name):
         fields = read_model_file(name)
-        source = _SOURCES.get(fields["weights"].split("://")[0], f"get from {fields['weights']}")
+        weights = fields.get("weights", "")
+        source = _SOURCES.get(weights.split("://")[0], f"get from {weights}")
         rows.append((name, fields["description"], source))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, description, source in rows:

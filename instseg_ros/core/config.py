@@ -24,16 +24,18 @@ class ModelConfig(StrictModel):
     family: str
     class_names: tuple[ClassName, ...] = Field(min_length=1, max_length=4096)
     category_ids: tuple[int, ...] | None = None  # for COCO results; labels plus one if absent
+    stuff_names: tuple[ClassName, ...] = Field((), max_length=1024)  # a panoptic model's; their labels come next
     input_size: int = Field(550, ge=64, le=2048)
     # Below fp32, the input is this long on the image's shorter side, and `input_size` on the longer.
     short_side: int | None = Field(None, ge=64, le=2048)
+    letterbox: bool = False  # keep proportions within those two sides, in any precision, and pad
     pixel_mean: tuple[float, float, float] = (123.68, 116.78, 103.94)  # RGB
     pixel_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (58.40, 57.12, 57.38)
 
     @model_validator(mode="after")
     def _check_classes(self) -> "ModelConfig":
-        if len(set(self.class_names)) != len(self.class_names):
-            raise ValueError("class_names holds a name twice")
+        if len({*self.class_names, *self.stuff_names}) != len(self.class_names) + len(self.stuff_names):
+            raise ValueError("class_names holds a name twice, or one that is in stuff_names")
         if self.category_ids is not None and len(self.category_ids) != len(self.class_names):
             raise ValueError("category_ids and class_names differ in length")
         return self

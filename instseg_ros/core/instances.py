@@ -68,6 +68,16 @@ class MaskCrop:
 
 
 @dataclass(frozen=True, eq=False)
+class Segment:
+    """A part of a panoptic map. No two share a pixel."""
+
+    label: int  # stuff labels follow the class labels
+    name: str
+    crop: MaskCrop
+    instance: int | None  # a thing's index among the instances; None for stuff
+
+
+@dataclass(frozen=True, eq=False)
 class Instances:
     """Objects in one image, best score first, in that image's pixels."""
 
@@ -80,6 +90,7 @@ class Instances:
     keyframe: bool = True  # False when deep features were propagated from an earlier frame
     track_ids: NDArray[np.int64] | None = None  # from 1; each lasts as long as its object is followed
     states: list[TrackState] | None = None  # a tracker's; a track that is not TRACKED has an empty mask
+    segments: Sequence[Segment] | None = None  # a panoptic model's
 
     def __post_init__(self) -> None:
         columns = self.boxes, self.scores, self.labels, self.names, self.crops, self.track_ids, self.states
@@ -90,7 +101,7 @@ class Instances:
         return len(self.scores)
 
     def __getitem__(self, selection: Any) -> Instances:
-        """Select by index, slice, index list or boolean array."""
+        """Select by index, slice, index list or boolean array. The panoptic segments are left behind."""
         rows = np.atleast_1d(np.arange(len(self))[selection])
         return replace(
             self,
@@ -101,6 +112,7 @@ class Instances:
             crops=[self.crops[row] for row in rows],
             track_ids=None if self.track_ids is None else self.track_ids[rows],
             states=None if self.states is None else [self.states[row] for row in rows],
+            segments=None,
         )
 
     @property
@@ -129,8 +141,15 @@ class Instances:
             raise InputError(f"these instances have no track ids, or ids above {MAX_ID}")
         return self._paint(self.track_ids)
 
-    def _paint(self, values: NDArray[Any]) -> NDArray[np.uint16]:
+    def panoptic_image(self) -> NDArray[np.uint16]:
+        """Each pixel's index in `segments` plus one; 0 is unknown."""
+        if self.segments is None:
+            raise InputError("these instances have no panoptic segments; they need a model such as upsnet")
+        return self._paint(np.arange(len(self.segments)) + 1, [each.crop for each in self.segments])
+
+    def _paint(self, values: NDArray[Any], crops: Sequence[MaskCrop] | None = None) -> NDArray[np.uint16]:
+        crops = self.crops if crops is None else crops
         image = np.zeros(self.image_size, np.uint16)
-        for crop, value in zip(self.crops[::-1], values.astype(np.uint16)[::-1], strict=True):
+        for crop, value in zip(crops[::-1], values.astype(np.uint16)[::-1], strict=True):
             np.copyto(image[crop.window], value, where=crop.pixels())
         return image

@@ -9,10 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from instseg_ros.core.config import ModelConfig
+from instseg_ros.core.framing import Framing, Size, fit_within
 from instseg_ros.nn.stage import Stage, StageCall
 
 Tensors = tuple[Tensor, ...]
 Stages = Mapping[str, StageCall]
+_PADDING_STEP = 32  # the backbone's stride
+_COARSE_PADDING_STEP = 160  # so that a folder of photos needs few engines
 
 
 class Query(NamedTuple):
@@ -24,16 +27,26 @@ class Query(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """One image's result on the backend's device, in any order. Rows that score 0 are padding."""
+    """One image's result on the backend's device, in any order. Rows that score 0 are padding.
+
+    A panoptic model lists its instances first, best first, and then its segments. A stuff segment's label follows the
+    class labels. A thing segment's is the number of all labels plus its instance's row.
+    """
 
     scores: Tensor  # [N]
     labels: Tensor  # [N]
-    boxes: Tensor  # [N, 4], as shares of the image's width and height
-    masks: Tensor  # [N, h, w] probabilities over the whole image, at any resolution
+    boxes: Tensor  # [N, 4], as shares of the input's width and height
+    masks: Tensor  # [N, h, w] probabilities over the whole input, at any resolution
     checksum: Tensor  # not finite if the network's output was not, or was the same everywhere
     # How badly the warp explains the whole frame, and the instances: 0 on a keyframe, about 1 after a cut.
     warp_errors: Tensor  # [2]
     memory: Tensors = ()  # of fixed shapes; a keyframe's is added to the memory from `step`
+
+
+def make_prediction(scores: Tensor, labels: Tensor, boxes: Tensor, masks: Tensor, logits: Tensor) -> Prediction:
+    """For a model that does not propagate. `logits` is any output of the network that varies over an image."""
+    checksum = (logits.sum() + boxes.sum() + masks.sum()) / (logits.amax() - logits.amin())
+    return Prediction(scores, labels, boxes, masks, checksum, checksum.new_zeros(2))
 
 
 class Network(nn.Module, ABC):
@@ -57,6 +70,24 @@ class Network(nn.Module, ABC):
     def adopt_published(cls, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """Give our names to the tensors of a checkpoint as the model's authors saved it."""
         return tensors
+
+    def input_shape(self, frame: Size, exact: bool) -> Size:
+        """The stages' input size for such frames. If `exact`, it is the one that the model's authors use."""
+        if self.config.letterbox:
+            step = _PADDING_STEP if exact else _COARSE_PADDING_STEP
+            height, width = (-(-side // step) * step for side in fit_within(frame, self._limits(frame)))
+            return height, width
+        return (self.config.input_size, self.config.input_size) if exact else self._limits(frame)
+
+    def framing(self, frame: Size, size: Size) -> Framing:
+        """Where such a frame goes in an input of that size."""
+        if self.config.letterbox:
+            return Framing(size, fit_within(frame, size, self._limits(frame)), fill=self.config.pixel_mean)
+        return Framing(size, size)
+
+    def _limits(self, frame: Size) -> Size:
+        long, short = self.config.input_size, self.config.short_side or self.config.input_size
+        return (long, short) if frame[0] > frame[1] else (short, long)
 
     def normalise(self, images: Tensor) -> Tensor:
         """From [N, H, W, 3] RGB between 0 and 255 to a backbone's input."""

@@ -32,11 +32,20 @@ class BackboneSource(StrictModel):
     digest: str  # of those tensors, so that a changed hub file is refused
 
 
+class Loan(StrictModel):
+    """Tensors that a bundled checkpoint shares with another, which alone holds them."""
+
+    weights: str
+    names: dict[str, str]  # ours to the lender's
+    digest: str
+
+
 class Header(StrictModel):
     format_version: int = FORMAT_VERSION
     config: dict[str, Any]
     calibration: Calibration = Field(default_factory=dict)
     backbone: BackboneSource | None = None
+    loan: Loan | None = None
 
 
 class _Versioned(StrictModel, extra="ignore"):

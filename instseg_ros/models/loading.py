@@ -13,7 +13,7 @@ from torch import Tensor
 from instseg_ros.core.config import merge_fields, model_names, read_model_file
 from instseg_ros.core.errors import ModelError, describe_invalid
 from instseg_ros.models.base import Network
-from instseg_ros.models.checkpoint import BackboneSource, Header, digest_tensors, read_checkpoint, write_checkpoint
+from instseg_ros.models.checkpoint import BackboneSource, Header, Loan, digest_tensors, read_checkpoint, write_checkpoint
 from instseg_ros.models.hub import HUB, locate_weights
 from instseg_ros.models.registry import model_class
 from instseg_ros.nn.stage import Calibration
@@ -29,8 +29,11 @@ class LoadedModel:
     calibration: Calibration = field(default_factory=dict)
     backbone: BackboneSource | None = None
 
-    def save(self, path: Path, self_contained: bool = True) -> None:
-        """Write a checkpoint. Unless it is to be self-contained, a hub backbone stays a reference."""
+    def save(self, path: Path, self_contained: bool = True, lender: str = "") -> None:
+        """Write a checkpoint. Unless it is to be self-contained, a hub backbone stays a reference.
+
+        So do the tensors that the `lender`'s file also has. Only files that are released together may rely on that.
+        """
         backbone = None if self_contained else self.backbone
         tensors = {
             name: tensor
@@ -38,7 +41,27 @@ class LoadedModel:
             if not (backbone and name.startswith("backbone."))
         }
         config = self.model.config.model_dump(mode="json")
-        write_checkpoint(path, tensors, Header(config=config, calibration=self.calibration, backbone=backbone))
+        loan = _borrow(tensors, lender) if lender else None
+        write_checkpoint(path, tensors, Header(config=config, calibration=self.calibration, backbone=backbone, loan=loan))
+
+
+def _borrow(tensors: dict[str, Tensor], lender: str) -> Loan:
+    """Take what the lender has out of `tensors`."""
+    offered = {digest_tensors({"": each.float()}): name for name, each in _read(lender).items()}
+    names = {name: offered[key] for name, each in tensors.items() if (key := digest_tensors({"": each})) in offered}
+    return Loan(weights=lender, names=names, digest=digest_tensors({name: tensors.pop(name) for name in names}))
+
+
+def _read_loan(loan: Loan, path: Path) -> dict[str, Tensor]:
+    offered = _read(loan.weights)
+    tensors = {ours: offered[theirs].float() for ours, theirs in loan.names.items() if theirs in offered}
+    if digest_tensors(tensors) != loan.digest:
+        raise ModelError(f"{path} shares layers with another version of {loan.weights}")
+    return tensors
+
+
+def _read(reference: str) -> dict[str, Tensor]:
+    return read_checkpoint(locate_weights(reference))[0]
 
 
 def load_model(model: str | Path = "yolactedge", weights: str | Path | None = None) -> LoadedModel:
@@ -50,7 +73,7 @@ def load_model(model: str | Path = "yolactedge", weights: str | Path | None = No
         fields = read_model_file(model)
     default_weights = fields.pop("weights", None)
     if not (weights or default_weights):
-        raise ModelError(f"model {model} names no weights; give a file as `weights`")
+        raise ModelError(f"model {model} names no weights; give a file as `weights`, or train it with `instseg train --start backbone`")
     path = locate_weights(_expand_hub_name(str(weights or default_weights)))
     tensors, header = read_checkpoint(path)
 
@@ -60,6 +83,8 @@ def load_model(model: str | Path = "yolactedge", weights: str | Path | None = No
         fields = merge_fields(header.config, fields)
         if header.backbone:
             tensors |= read_backbone(header.backbone)
+        if header.loan:
+            tensors |= _read_loan(header.loan, path)
     else:
         if "class_names" not in fields:
             model = _layout_of(path)
@@ -67,10 +92,8 @@ def load_model(model: str | Path = "yolactedge", weights: str | Path | None = No
         tensors = model_class(str(fields.get("family"))).adopt_published(tensors)
         if "backbone_weights" in fields:
             tensors |= _read_resnet(locate_weights(fields["backbone_weights"]))
-    fields = {
-        name: value for name, value in fields.items() if name not in ("description", "weights", "backbone_weights")
-    }
-    network = _build(fields, f"model {model}")
+    with torch.device("meta"):  # no random weights exist, so none can be served
+        network = build_network(fields, f"model {model}")
     _fill(network, tensors, f"{path} does not fit model {model}")
     return LoadedModel(network, header.calibration, header.backbone) if header else LoadedModel(network)
 
@@ -90,7 +113,7 @@ def _layout_of(path: Path) -> str:
 def _expand_hub_name(reference: str) -> str:
     """Accept OWNER/REPOSITORY for the hub files that our layouts name. Other text is never sent to the hub."""
     if reference.count("/") == 1 and not Path(reference).exists():
-        known = (read_model_file(name)["weights"] for name in model_names())
+        known = (read_model_file(name).get("weights", "") for name in model_names())
         return next((full for full in known if full.startswith(f"{HUB}{reference}/")), reference)
     return reference
 
@@ -113,14 +136,17 @@ def _read_resnet(path: Path, prefix: str = "") -> dict[str, Tensor]:
     }
 
 
-def _build(fields: dict[str, Any], subject: str) -> Network:
+def build_network(fields: dict[str, Any], subject: str) -> Network:
+    """With untrained weights."""
+    fields = {
+        name: value for name, value in fields.items() if name not in ("description", "weights", "backbone_weights")
+    }
     family = model_class(str(fields.get("family")))
     try:
         config = family.config_class.model_validate(fields)
     except ValidationError as error:
         raise ModelError(f"{subject}: {describe_invalid(error)}") from error
-    with torch.device("meta"):  # no random weights exist, so none can be served
-        return family(config)
+    return family(config)
 
 
 def _fill(model: Network, tensors: dict[str, Tensor], subject: str) -> None:

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from instseg_ros.core.framing import WHOLE, Extent, Size, Span
 from instseg_ros.core.instances import MaskCrop
 
 
@@ -24,12 +25,27 @@ def combine_prototypes(prototypes: Tensor, coefficients: Tensor, boxes: Tensor, 
     return masks.mul_(rows[:, :, None].to(masks.dtype)).mul_(columns[:, None, :].to(masks.dtype))
 
 
-def upsample_masks(soft_masks: NDArray[np.float32], image_size: tuple[int, int]) -> list[MaskCrop]:
-    """Resize bilinearly and cut at 0.5, computing only the pixels near each mask."""
+def occupied_span(occupied: Tensor) -> tuple[Tensor, Tensor]:
+    """The first and last set flag of each row. The last is -1 if there is none."""
+    cells = occupied.shape[1]
+    index = torch.arange(cells, device=occupied.device)
+    return torch.where(occupied, index, cells).amin(1), torch.where(occupied, index, -1).amax(1)
+
+
+def mask_boxes(masks: Tensor) -> Tensor:
+    """The relative boxes of [N, h, w] soft masks."""
+    (top, bottom), (left, right) = occupied_span(masks.amax(2) > 0.5), occupied_span(masks.amax(1) > 0.5)
+    _, height, width = masks.shape
+    boxes = torch.stack((left / width, top / height, (right + 1) / width, (bottom + 1) / height), 1)
+    return boxes * (bottom >= 0)[:, None]
+
+
+def upsample_masks(soft_masks: NDArray[np.float32], image_size: Size, extent: Extent = WHOLE) -> list[MaskCrop]:
+    """Resize bilinearly and cut at 0.5, computing only the pixels near each mask. The image covers `extent`."""
     _, height, width = soft_masks.shape
     above: NDArray[Any] = soft_masks > 0.5
-    vertical = _Interpolation.between(height, image_size[0]).near(above.any(2))
-    horizontal = _Interpolation.between(width, image_size[1]).near(above.any(1))
+    vertical = _Interpolation.between(height, image_size[0], extent[0]).near(above.any(2))
+    horizontal = _Interpolation.between(width, image_size[1], extent[1]).near(above.any(1))
     return [
         # torch multiplies, because NumPy's BLAS threads would go on spinning and slow the next frame.
         MaskCrop.pack(x, y, (down @ (mask[rows, columns] @ across.T)).numpy() > 0.5)
@@ -42,14 +58,15 @@ def upsample_masks(soft_masks: NDArray[np.float32], image_size: tuple[int, int])
 class _Interpolation:
     """Linear interpolation along one axis as a [pixels, cells] matrix."""
 
-    def __init__(self, cells: int, pixels: int) -> None:
-        self.positions = np.clip((np.arange(pixels) + 0.5) * cells / pixels - 0.5, 0, cells - 1)
+    def __init__(self, cells: int, pixels: int, span: Span) -> None:
+        shares = span[0] + (np.arange(pixels) + 0.5) * (span[1] - span[0]) / pixels
+        self.positions = np.clip(shares * cells - 0.5, 0, cells - 1)
         self.weights = torch.from_numpy(np.maximum(1 - np.abs(self.positions[:, None] - np.arange(cells)), 0)).float()
 
     @staticmethod
     @lru_cache(maxsize=16)
-    def between(cells: int, pixels: int) -> "_Interpolation":
-        return _Interpolation(cells, pixels)
+    def between(cells: int, pixels: int, span: Span) -> "_Interpolation":
+        return _Interpolation(cells, pixels, span)
 
     def near(self, occupied: Any) -> list[tuple[int, slice, Tensor]]:
         """For each row of flags: the first pixel that its cells reach, the cells needed, and their weights."""

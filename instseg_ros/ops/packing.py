@@ -4,26 +4,30 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from instseg_ros.core.framing import WHOLE, Extent, Size, Span
+from instseg_ros.ops.masks import occupied_span
 
-def mask_windows(soft_masks: Tensor, image_size: tuple[int, int]) -> Tensor:
+
+def mask_windows(soft_masks: Tensor, image_size: Size, extent: Extent = WHOLE) -> Tensor:
     """[N, 4] x, y, width and height of the source pixels that each mask can reach."""
     above = soft_masks > 0.5
-    y, height = _reach(above.any(2), image_size[0])
-    x, width = _reach(above.any(1), image_size[1])
+    y, height = _reach(above.any(2), image_size[0], extent[0])
+    x, width = _reach(above.any(1), image_size[1], extent[1])
     return torch.stack((x, y, width, height), 1)
 
 
-def _reach(occupied: Tensor, pixels: int) -> tuple[Tensor, Tensor]:
-    cells = occupied.shape[1]
-    index = torch.arange(cells, device=occupied.device)
-    first, last = torch.where(occupied, index, cells).amin(1), torch.where(occupied, index, -1).amax(1)
+def _reach(occupied: Tensor, pixels: int, span: Span) -> tuple[Tensor, Tensor]:
+    first, last = occupied_span(occupied)
+    origin, scale = span[0] * occupied.shape[1], pixels / (occupied.shape[1] * (span[1] - span[0]))
     # Interpolation spreads a cell as far as its neighbours' centres.
-    start = ((first - 0.5) * (pixels / cells)).floor().clamp(0, pixels).long()
-    stop = ((last + 1.5) * (pixels / cells)).ceil().clamp(0, pixels).long()
+    start = ((first - (0.5 + origin)) * scale).floor().clamp(0, pixels).long()
+    stop = ((last + (1.5 - origin)) * scale).ceil().clamp(0, pixels).long()
     return start, (stop - start).clamp(min=0) * (last >= 0)
 
 
-def pack_masks(soft_masks: Tensor, windows: Tensor, image_size: tuple[int, int], start: int, count: int) -> Tensor:
+def pack_masks(
+    soft_masks: Tensor, windows: Tensor, image_size: Size, start: int, count: int, extent: Extent = WHOLE
+) -> Tensor:
     """Bytes `start` to `start + count` of all the windows' bits, laid end to end with each padded to a byte."""
     device = soft_masks.device
     areas = windows[:, 2] * windows[:, 3]
@@ -35,9 +39,10 @@ def pack_masks(soft_masks: Tensor, windows: Tensor, image_size: tuple[int, int],
     bit = torch.arange(8, device=device, dtype=torch.int32)
     pixel = (byte - (ends - lengths)[owner]).int()[:, None] * 8 + bit
     row = pixel // width.clamp(min=1)
+    (y_start, y_stop), (x_start, x_stop) = extent
     centres = (
-        (left + pixel - row * width + 0.5) / image_size[1],
-        (top + row + 0.5) / image_size[0],
+        x_start + (left + pixel - row * width + 0.5) / (image_size[1] / (x_stop - x_start)),
+        y_start + (top + row + 0.5) / (image_size[0] / (y_stop - y_start)),
         ((owner[:, None] + 0.5) / len(windows)).expand(-1, 8),
     )
     grid = torch.stack(centres, 2)[None, None] * 2 - 1

@@ -30,14 +30,15 @@ def calibrate(model: Network, images: Iterable[Image]) -> Calibration:
 
     model = copy.deepcopy(model)
     fold_batch_norms(model)
-    square, stages = Shape(model.config.input_size, model.config.input_size), model.stages()
+    stages = model.stages()
     for stage in stages.values():
         stage.register_forward_pre_hook(lambda *_: calls.clear())
     for name, layer in model.named_modules():
         if isinstance(layer, nn.Conv2d):
             layer.register_forward_hook(partial(observe, name))
     for image in images:
-        trace_stages(model, stages, TorchBackend("fp32", "cpu"), square, image)
+        shape = Shape(*model.input_shape((image.shape[0], image.shape[1]), True))
+        trace_stages(model, stages, TorchBackend("fp32", "cpu"), shape, image)
     if not extremes:
         raise InputError("calibration needs at least one image")
     return {key: tuple(np.mean(seen, 0).tolist()) for key, seen in extremes.items()}

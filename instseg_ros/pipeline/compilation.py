@@ -18,6 +18,7 @@ from instseg_ros.backends.openvino_backend import OpenVinoBackend
 from instseg_ros.backends.tensorrt_backend import TensorRtBackend
 from instseg_ros.backends.torch_backend import TorchBackend
 from instseg_ros.core.errors import BackendError, InputError
+from instseg_ros.core.framing import Framing, Size
 from instseg_ros.models.base import Network
 from instseg_ros.models.checkpoint import digest_tensors
 from instseg_ros.models.loading import LoadedModel
@@ -37,6 +38,9 @@ class Compiled:
     shape: Shape
     probe_error: float
 
+    def framing(self, frame: Size) -> Framing:
+        return self.model.framing(frame, self.shape.size)
+
 
 class Compiler:
     """Compiles one model, for any backend and shape."""
@@ -44,16 +48,11 @@ class Compiler:
     def __init__(self, loaded: LoadedModel) -> None:
         self._model, self._calibration = loaded.model, loaded.calibration
 
-    def shape(self, precision: str, portrait: bool = False, batch: int = 1) -> Shape:
-        """fp32 is the reference, and always takes the square that the model was trained on."""
+    def shape(self, precision: str, frame: Size = USUAL_FRAME, batch: int = 1) -> Shape:
+        """fp32 is the reference, and always takes the input that the model's authors would give it."""
         if isinstance(self._model, TrackerModel):
-            return Shape(*self._model.working_size(*USUAL_FRAME[:: -1 if portrait else 1]))
-        config = self._model.config
-        long, short = (
-            config.input_size,
-            config.short_side if config.short_side and precision != "fp32" else config.input_size,
-        )
-        return Shape(long, short, batch) if portrait else Shape(short, long, batch)
+            return Shape(*self._model.working_size(*frame))
+        return Shape(*self._model.input_shape(frame, precision == "fp32"), batch)
 
     def builds(self, shape: Shape) -> dict[str, Build]:
         return self._builds(self._model, shape, self._reference(shape))
@@ -108,6 +107,7 @@ class Compiler:
             file for layer in ("ops", "nn", "models", "backends") for file in sorted((package / layer).glob("*.py"))
         ]
         layers = {type(each) for each in self._model.modules() if not type(each).__module__.startswith("torch.")}
+        layers |= {kind for kind in type(self._model).__mro__ if issubclass(kind, Network)}
         sources += sorted({Path(inspect.getfile(trace_stages)), *(Path(inspect.getfile(each)) for each in layers)})
         settings = self._model.config.model_dump_json(), self._calibration
         digest = hashlib.sha256(repr((digest_tensors(self._model.state_dict()), settings)).encode())

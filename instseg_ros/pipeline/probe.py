@@ -61,8 +61,9 @@ def trace_stages(
     motion = cv2.getRotationMatrix2D((width / 3, height / 3), 4, 1.08)
     moved = cv2.warpAffine(bgr, motion, (width, height), borderMode=cv2.BORDER_REFLECT)
     recorders = {name: partial(record, name) for name in stages}
+    framing, may_round = model.framing((height, width), shape.size), model.config.letterbox
     first, second = (
-        backend.prepare(torch.tensor(image, device=backend.device), shape.size).repeat(shape.batch, 1, 1, 1)
+        backend.frame(torch.tensor(image, device=backend.device), framing, may_round).repeat(shape.batch, 1, 1, 1)
         for image in (bgr, moved)
     )
     with torch.no_grad(), backend.running():

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from instseg_ros.backends.cuda_graph import CudaGraph
+from instseg_ros.core.framing import Extent, Size
 from instseg_ros.core.instances import MaskCrop
 from instseg_ros.models.base import Model, Prediction, Query, Tensors
 from instseg_ros.ops.masks import upsample_masks
@@ -64,7 +65,8 @@ class HostProgram:
             scores, labels, boxes, masks, checksum, errors = (tensor.numpy() for tensor in prediction[:-1])
             memories.append(prediction.memory)
             watch.lap("decode")
-            found.append(Found(scores, labels, boxes, upsample_masks(masks, _size(frame)), float(checksum), errors))
+            crops = upsample_masks(masks, _size(frame), compiled.framing(_size(frame)).extent)
+            found.append(Found(scores, labels, boxes, crops, float(checksum), errors))
             watch.lap("masks")
         return found, (*memory, *map(torch.stack, zip(*memories, strict=True)))
 
@@ -92,9 +94,8 @@ class GraphProgram:
         tables, bits = packed.table.cpu().numpy(), packed.bits.cpu().numpy()
         watch.lap("graph")
         chunks = np.split(bits, np.cumsum([_chunk_bytes(size) for size in sizes])[:-1])
-        found = [
-            self._unpack(*parts) for parts in zip(tables, chunks, packed.soft_masks, packed.windows, sizes, strict=True)
-        ]
+        images = zip(tables, chunks, packed.soft_masks, packed.windows, sizes, strict=True)
+        found = [self._unpack(*parts, self._compiled.framing(parts[-1]).extent) for parts in images]
         watch.lap("masks")
         return found, packed.memory
 
@@ -111,8 +112,9 @@ class GraphProgram:
         found: Prediction = torch.vmap(lambda each: self._model.decode(each, query))(outputs)
         windows, bits = [], []
         for masks, scores, size in zip(found.masks, found.scores, map(_size, frames), strict=True):
-            windows.append(mask_windows(masks, size) * (scores[:, None] > 0))
-            bits.append(pack_masks(masks, windows[-1], size, 0, _chunk_bytes(size)))
+            extent = compiled.framing(size).extent
+            windows.append(mask_windows(masks, size, extent) * (scores[:, None] > 0))
+            bits.append(pack_masks(masks, windows[-1], size, 0, _chunk_bytes(size), extent))
         status = torch.cat((found.checksum[:, None], found.warp_errors), 1)[:, None].expand(
             -1, found.scores.shape[1], -1
         )
@@ -122,14 +124,14 @@ class GraphProgram:
 
     @staticmethod
     def _unpack(
-        table: NDArray[np.float32], bits: NDArray[np.uint8], soft_masks: Tensor, windows: Tensor, size: tuple[int, int]
+        table: NDArray[np.float32], bits: NDArray[np.uint8], masks: Tensor, windows: Tensor, size: Size, extent: Extent
     ) -> Found:
         rows = table[table[:, 0] > 0]
         rectangles = rows[:, 6:10].astype(np.int64)
         edges = [0, *np.cumsum((rectangles[:, 2] * rectangles[:, 3] + 7) // 8).tolist()]
         # A crowded frame outgrows the graph's chunk, and pays for the rest here.
         rest = (
-            pack_masks(soft_masks, windows, size, start, min(_MAX_CHUNK_BYTES, edges[-1] - start)).cpu().numpy()
+            pack_masks(masks, windows, size, start, min(_MAX_CHUNK_BYTES, edges[-1] - start), extent).cpu().numpy()
             for start in range(len(bits), edges[-1], _MAX_CHUNK_BYTES)
         )
         bits = np.concatenate([bits[: edges[-1]], *rest])
@@ -141,7 +143,9 @@ class GraphProgram:
 
 
 def _prepare(compiled: Compiled, frames: Sequence[Tensor]) -> Tensor:
-    images = [compiled.backend.prepare(frame, compiled.shape.size) for frame in frames]
+    # The code that letterboxed models were trained with resizes bytes.
+    may_round = compiled.model.config.letterbox
+    images = [compiled.backend.frame(frame, compiled.framing(_size(frame)), may_round) for frame in frames]
     return images[0] if len(images) == 1 else torch.cat(images)
 
 

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from instseg_ros.core.errors import BackendError, first_line
 from instseg_ros.core.images import Image
-from instseg_ros.core.instances import Instances
+from instseg_ros.core.instances import Instances, Segment
 from instseg_ros.core.settings import Selection
 from instseg_ros.models.base import Tensors
 from instseg_ros.pipeline.compilation import Compiled
@@ -29,6 +30,7 @@ class Outcome(NamedTuple):
 class Runner:
     def __init__(self, compiled: Compiled, program: type[HostProgram | GraphProgram] | None = None) -> None:
         self._backend, self._class_names = compiled.backend, compiled.model.config.class_names
+        self._stuff_names, self._framing = compiled.model.config.stuff_names, compiled.framing
         self._program = (program or (GraphProgram if self._backend.device.type == "cuda" else HostProgram))(compiled)
         self._min_scores = lru_cache(maxsize=1)(self._make_min_scores)
 
@@ -55,13 +57,28 @@ class Runner:
 
     def _to_instances(self, found: Found, frame: Image, keyframe: bool) -> Instances:
         height, width = frame.shape[:2]
-        order = np.argsort(-found.scores, kind="stable")[: np.count_nonzero(found.scores)]
+        (top, bottom), (left, right) = self._framing((height, width)).extent
+        is_instance = found.labels < len(self._class_names)
+        scores = found.scores * is_instance
+        order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
+        shares = (found.boxes[order] - (left, top) * 2) / ((right - left, bottom - top) * 2)
+        segments = np.flatnonzero(found.scores * ~is_instance)
         return Instances(
-            boxes=found.boxes[order].clip(0, 1) * np.array([width, height, width, height], np.float32),
+            boxes=(shares.clip(0, 1) * ((width, height) * 2)).astype(np.float32),
             scores=found.scores[order],
             labels=found.labels[order],
             names=[self._class_names[label] for label in found.labels[order]],
             crops=[found.crops[row] for row in order],
             image_size=(height, width),
             keyframe=keyframe,
+            segments=self._to_segments(found, segments) if self._stuff_names else None,
         )
+
+    def _to_segments(self, found: Found, rows: NDArray[np.int64]) -> list[Segment]:
+        names, segments = (*self._class_names, *self._stuff_names), []
+        for row in rows.tolist():
+            instance = int(found.labels[row]) - len(names)
+            label = int(found.labels[instance if instance >= 0 else row])
+            if (crop := found.crops[row]).bits.any():
+                segments.append(Segment(label, names[label], crop, instance if instance >= 0 else None))
+        return segments

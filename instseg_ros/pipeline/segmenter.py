@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from instseg_ros.core.errors import ModelError
+from instseg_ros.core.framing import Size
 from instseg_ros.core.images import Image, check_image
 from instseg_ros.core.instances import Instances
 from instseg_ros.core.settings import DEFAULT_KEYFRAME_INTERVAL, Selection, validate
 from instseg_ros.models.base import Model, Tensors
 from instseg_ros.models.loading import LoadedModel, load_model
+from instseg_ros.models.tracking import USUAL_FRAME
 from instseg_ros.pipeline.compilation import Compiler
 from instseg_ros.pipeline.runner import Outcome, Runner
 from instseg_ros.pipeline.stream import BatchStream, Stream
 
 _log = logging.getLogger(__name__)
+_MAX_SHAPES = 8  # whose engines stay in memory
 
 
 class Segmenter:
@@ -74,15 +77,19 @@ class Segmenter:
 
     def prepare(self, portrait: bool = False, batch: int = 1) -> Runner:
         """Compile the engines for an orientation and a batch size now, rather than at their first use."""
-        shape = self._compiler.shape(self.precision, portrait, batch)
-        with self._lock:
-            if shape not in self._runners:
-                self._runners[shape] = Runner(self._compiler.compile(self._backend, shape))
-            return self._runners[shape]
+        return self._runner(USUAL_FRAME[::-1] if portrait else USUAL_FRAME, batch)
 
     def run(self, frames: Sequence[Image], memory: Tensors = (), remember: bool = False) -> Outcome:
         """The step that streams are built on."""
-        height, width = frames[0].shape[:2]
-        runner = self.prepare(height > width, len(frames))
+        runner = self._runner((frames[0].shape[0], frames[0].shape[1]), len(frames))
         with self._lock:
             return runner.run(frames, self.selection, memory, remember)
+
+    def _runner(self, frame: Size, batch: int) -> Runner:
+        shape = self._compiler.shape(self.precision, frame, batch)
+        with self._lock:
+            runner = self._runners.pop(shape, None) or Runner(self._compiler.compile(self._backend, shape))
+            self._runners[shape] = runner  # now the last to be dropped
+            if len(self._runners) > _MAX_SHAPES:
+                del self._runners[next(iter(self._runners))]
+            return runner
