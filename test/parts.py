@@ -18,7 +18,7 @@ def save_labelme(path, image, shapes, **fields):
     path.write_text(json.dumps({"shapes": shapes, "imageData": None} | fields, ensure_ascii=False), encoding="utf-8")
 
 
-def render_parts(folder, count, seed=0):
+def render_parts(folder, count, seed=0, on_table=False):
     random = np.random.default_rng(seed)
     for number in range(count):
         image = cv2.resize(random.integers(90, 170, (12, 16, 3), np.uint8), (160, 120))
@@ -28,5 +28,6 @@ def render_parts(folder, count, seed=0):
         cv2.circle(image, (x, y), radius, (40, 40, 220), cv2.FILLED)
         cv2.rectangle(image, *corners, (220, 90, 30), cv2.FILLED)
         shapes = [shape("washer", [[x, y], [x + radius, y]], "circle"), shape("plate", corners, "rectangle")]
-        save_labelme(folder / f"{number}.json", image, shapes)
+        table = [shape("table", [[0, 0], [160, 120]], "rectangle")] * on_table
+        save_labelme(folder / f"{number}.json", image, [*table, *shapes])
     return folder

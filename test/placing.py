@@ -20,7 +20,6 @@ from peer import camera_info, flat_depth
 from scenes import LENSES, instances_of, plate, render, spoil
 
 PLATES, FRAMES, SIZE = 50, 100, (480, 640)
-MAX_JUDGED = 20  # instances; a larger crowd is only reported
 CASES = Case(), *(Case(scene="crowd", instances=count) for count in (5, 20, 100))
 
 
@@ -58,6 +57,6 @@ if __name__ == "__main__":
     costs = {str(case): cost(segmenter, footage, case) for case in CASES}
     errors = {name: errors_mm(lens) for name, lens in LENSES.items()}
     missed = [name for name, each in errors.items() if each["max"] > 5]
-    missed += [str(case) for case in CASES if case.instances <= MAX_JUDGED and costs[str(case)]["added"] > 0.1]
+    missed += [str(case) for case in CASES if costs[str(case)]["added"] > 0.1]
     print(json.dumps({"centroid_error_mm": errors, "cost": costs, "missed": missed}, indent=1))
     sys.exit(bool(missed))

@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> None:
         height, width = labelled.image.shape[:2]
         file_name = _relative(_image_file(labelled, output), folder)
         images.append({"id": number, "file_name": file_name, "height": height, "width": width})
-        for name, mask, crowd, _ in labelled.regions:
+        for name, mask, crowd, *_ in labelled.regions:
             shape = {"bbox": [mask.x, mask.y, mask.width, mask.height], "area": mask.area, "iscrowd": int(crowd)}
             found.append((name, {"image_id": number, **shape, "segmentation": encode_rle(mask, (height, width))}))
     ids = {name: number for number, name in enumerate(census.class_names, 1)}

@@ -17,6 +17,7 @@ from torch.optim import Optimizer
 from tqdm import tqdm
 
 from instseg_ros.core.errors import ModelError
+from instseg_ros.ops.losses import Sums
 
 from .run_folder import Progress, RunFolder
 
@@ -70,6 +71,11 @@ class Place:
     def mean(self, value: Tensor) -> Tensor:
         """Over the processes, so that a loss is normalised as it would be in one."""
         return self.accelerator.reduce(value.detach(), "mean")
+
+    def normalise(self, views: list[Sums]) -> dict[str, Tensor]:
+        """Each loss over its weight, which is never so small that a batch of negatives takes a huge step."""
+        totals = torch.stack([torch.stack([torch.stack(pair) for pair in each.values()]) for each in views]).mean(0)
+        return dict(zip(views[0], totals[:, 0] / self.mean(totals[:, 1]).clamp(min=0.5), strict=True))
 
 
 class Task(nn.Module, ABC, Generic[Batch]):

@@ -66,7 +66,7 @@ def score_held_out(model: Path, data: Prepared, sheet: Path) -> dict[str, Any]:
 
 def _compare(labelled: Labelled, segmenter: Segmenter) -> Image:
     """The labels on the left, and the model's result on the right."""
-    regions = [each for each in labelled.regions if not each.crowd]
+    regions = [each for each in labelled.regions if not (each.crowd or each.is_stuff)]
     height, width = labelled.image.shape[:2]
     truth = Instances(
         boxes=np.array([each.mask.box for each in regions], np.float32).reshape(-1, 4),

@@ -23,14 +23,16 @@ class Training(StrictModel):
     recipe: Literal["aligned", "paper"] = Field("aligned", description="aligned, or the slower-learning paper.")
     freeze: Literal["auto", "trunk", "backbone", "none"] = Field(
         "auto",
-        description=f"What does not learn: trunk (the backbone and the FPN's laterals), backbone or none. auto is "
-        f"trunk below {_FEW_IMAGES} images, and backbone from there.",
+        description=f"What does not learn: trunk (the backbone and the FPN; of YOLACT's, the laterals), backbone or "
+        f"none. auto is trunk below {_FEW_IMAGES} images, and backbone from there.",
     )
-    start: Literal["model", "backbone"] = Field(
-        "model", description="Start from the whole model, or its backbone alone."
+    start: Literal["model", "trunk", "backbone"] = Field(
+        "model", description="Start from the whole model, or put its layout on another's trunk or backbone."
     )
     input_size: int = Field(0, ge=0, le=2048, description="The network's input, in pixels. 0 keeps the model's.")
     classes: str = Field("", description="Comma-separated class names, or a .txt file of them. Empty takes all.")
+    stuff: str = Field("", description="Likewise, a panoptic model's stuff. Empty takes what a COCO file marks so.")
+    feature_cache: str = Field("", description="A folder that keeps a frozen trunk's features for later runs.")
     mosaic: float = Field(0.6, ge=0, le=1, description="The first share of the run, with mosaics and pasted objects.")
     flip: bool = Field(True, description="Whether to mirror images. Say no if a mirror image is another class.")
     val_share: float = Field(0.15, ge=0, lt=1, description="The share of images to hold out, unless --val is given.")
@@ -44,6 +46,12 @@ class Training(StrictModel):
         if 0 < self.input_size < 64:
             raise ValueError("--input-size must be at least 64")
         return self
+
+    @property
+    def sides(self) -> dict[str, int]:
+        """They differ by a multiple of the coarsest stride, so that both have the same offsets from priors."""
+        size = self.input_size
+        return {"input_size": size, "short_side": size - size // 512 * 128} if size else {}
 
 
 class Plan(NamedTuple):
@@ -61,7 +69,8 @@ class Plan(NamedTuple):
 def make_plan(settings: Training, images: int, default_rate: float, on_gpu: bool) -> Plan:
     steps = math.ceil((settings.epochs or _DEFAULT_EPOCHS) * images / settings.batch_size)
     is_small, from_backbone = images < _FEW_IMAGES, settings.start == "backbone"
-    freeze = settings.freeze if settings.freeze != "auto" else "trunk" if is_small and not from_backbone else "backbone"
+    keeps_trunk = settings.start == "trunk" or (is_small and not from_backbone)
+    freeze = settings.freeze if settings.freeze != "auto" else "trunk" if keeps_trunk else "backbone"
     return Plan(
         steps=steps if settings.epochs else max(steps, _MIN_STEPS),
         batch_size=settings.batch_size,

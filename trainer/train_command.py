@@ -16,12 +16,15 @@ from instseg_ros.io.frames import VIDEO_SUFFIXES, find_files
 from instseg_ros.io.writing import write_json
 from instseg_ros.models.base import Model
 from instseg_ros.models.loading import load_model
+from instseg_ros.models.pyramid import PyramidModel
 
 from .data.prepared import Prepared, prepare
 from .data.store import Store
 from .finish import add_calibration, add_flow
 from .frtm.training import train_frtm
 from .loop import Place
+from .pyramid.start import starting_model
+from .pyramid.training import train_pyramid
 from .report import score_held_out, write_curves
 from .run_folder import RunFolder
 from .settings import Training
@@ -46,10 +49,11 @@ def run(arguments: Namespace) -> None:
     settings, output = Training(**read_options(arguments, Training)), arguments.output
     videos = find_files(arguments.videos, VIDEO_SUFFIXES)
     check_writable(output)
-    start, place = load_model(arguments.model, arguments.weights), Place.find()
+    start, place = starting_model(arguments.model, arguments.weights, settings), Place.find()
     config = start.model.config
-    if config.family not in _TRAINERS:
-        raise ModelError(f"{config.family} models cannot be trained here; {' and '.join(_TRAINERS)} can")
+    trainer = train_pyramid if isinstance(start.model, PyramidModel) else _TRAINERS.get(config.family)
+    if trainer is None:
+        raise ModelError(f"{config.family} models cannot be trained here")
     place.slots(settings.batch_size)
     if not place.leads:
         logging.getLogger("instseg_ros").setLevel(logging.ERROR)
@@ -62,8 +66,8 @@ def run(arguments: Namespace) -> None:
         store = Store(scratch, round(_STORED_SCALE * (settings.input_size or config.input_size)))
         stack.callback(store.remove)
         val = ([arguments.val], arguments.val_images) if arguments.val else None
-        data = prepare(store, (arguments.data, arguments.images), val, settings)
-        folder = _TRAINERS[config.family](start, data, settings, output, place)
+        data = prepare(store, (arguments.data, arguments.images), val, settings, bool(config.stuff_names))
+        folder = trainer(start, data, settings, output, place)
         place.accelerator.wait_for_everyone()
         trained = add_flow(load_model(folder.result), start, data, videos, settings, place)
         if place.leads:

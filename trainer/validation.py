@@ -19,10 +19,12 @@ from instseg_ros.pipeline.probe import Shape
 from instseg_ros.pipeline.programs import HostProgram
 from instseg_ros.pipeline.runner import Runner
 
+from .data.prepared import Prepared
 from .data.store import Store
 from .loop import Place
 
 Segment = Callable[[Image], Instances]
+_QUICK_IMAGES = 200
 
 
 def match(segment: Segment, store: Store, rows: Sequence[int], class_names: Sequence[str]) -> Matching:
@@ -36,7 +38,7 @@ def match(segment: Segment, store: Store, rows: Sequence[int], class_names: Sequ
         height, width = labelled.image.shape[:2]
         images.append({"id": row, "height": height, "width": width})
         found += result_records(segment(labelled.image), row, {label: label for label in labels.values()})
-        for name, mask, crowd, _ in labelled.regions:
+        for name, mask, crowd, *_ in (each for each in labelled.regions if not each.is_stuff):
             record = {"image_id": row, "segmentation": encode_rle(mask, (height, width)), "iscrowd": int(crowd)}
             # An ignored area with no class excuses results of every class.
             owners = [labels[name]] if name in labels else labels.values() if crowd else []
@@ -44,7 +46,15 @@ def match(segment: Segment, store: Store, rows: Sequence[int], class_names: Sequ
     return Matching(images, labels.values(), truth, found, "segm")
 
 
-def quick_segmenter(model: Model, size: tuple[int, int], place: Place) -> Segment:
+def quick_scores(model: Model, data: Prepared, size: tuple[int, int], place: Place) -> dict[str, float]:
+    """On a sample of the held-out images, if there are any."""
+    if not (rows := data.held_out[:: len(data.held_out) // _QUICK_IMAGES + 1]):
+        return {}
+    matching = match(_quick_segmenter(model, size, place), data.store, rows, data.class_names)
+    return {"mask_ap": matching.ap, "mask_ap50": matching.ap50}
+
+
+def _quick_segmenter(model: Model, size: tuple[int, int], place: Place) -> Segment:
     """In training's own precision, with no engine to build."""
 
     def run(stage: StageCall, *inputs: Tensor) -> tuple[Tensor, ...]:

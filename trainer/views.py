@@ -35,6 +35,7 @@ class Patch:
     x: int
     y: int
     pixels: NDArray[np.uint8]  # 255 inside
+    is_stuff: bool = False  # then the label counts among the stuff classes
 
     @property
     def box(self) -> tuple[int, int, int, int]:
@@ -49,8 +50,16 @@ class View(NamedTuple):
 
 class Views:
     def __init__(
-        self, store: Store, rows: Sequence[int], class_names: Sequence[str], size: tuple[int, int], flip: bool = True
+        self,
+        store: Store,
+        rows: Sequence[int],
+        class_names: Sequence[str],
+        size: tuple[int, int],
+        flip: bool = True,
+        stuff_names: Sequence[str] = (),
+        letterbox: bool = False,
     ) -> None:
+        self._stuff, self._letterbox = {name: label for label, name in enumerate(stuff_names)}, letterbox
         self._store, self._rows, self.size, self._flip = store, np.array(rows), size, flip
         self._labels = {name: label for label, name in enumerate(class_names)}
         having = {name: np.intersect1d(found, self._rows) for name, found in store.rows_with.items()}
@@ -60,6 +69,9 @@ class Views:
             places = np.searchsorted(self._rows, found)
             repeats[places] = np.maximum(repeats[places], (_RARE * len(rows) / len(found)) ** 0.5)
         self._cumulative = np.cumsum(repeats)
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
     def draw(self, random: np.random.Generator, augmentation: Augmentation) -> View:
         height, width = self.size
@@ -83,6 +95,8 @@ class Views:
         """Along x and y, around the stretch that serving applies. A negative x flips."""
         height, width = image.shape[:2]
         served = np.array(self.size if height > width else self.size[::-1]) / (width, height)
+        if self._letterbox:
+            served[:] = served.min()
         zoom = np.exp(random.uniform(*np.log(augmentation.scales)) + random.uniform(-0.1, 0.1) * np.array([1, -1]))
         return served * zoom * (random.choice([-1, 1]) if self._flip else 1, 1)
 
@@ -111,6 +125,9 @@ class Views:
             return None
         source = region.mask.pixels().view(np.uint8) * np.uint8(255)
         pixels = place(source, scale, corners[0], np.concatenate((low, high)), 0)
+        if region.is_stuff:
+            label = self._stuff.get(region.name)
+            return None if label is None else Patch(label, int(low[0]), int(low[1]), pixels, True)
         is_remnant = cv2.mean(pixels)[0] * pixels.size < _MIN_VISIBLE * cv2.sumElems(source)[0] * abs(scale.prod())
         is_ignored = region.crowd or is_remnant or (high - low).max() < _MIN_SIDE
         return Patch(-1 if is_ignored else self._labels.get(region.name, -1), int(low[0]), int(low[1]), pixels)
@@ -151,7 +168,7 @@ def _occlude(behind: Patch, front: Patch) -> None:
     if shared.size:
         before = cv2.sumElems(behind.pixels)[0]
         shared[:] = cv2.subtract(shared, front.pixels[max(-y, 0) :, max(-x, 0) :][: len(shared), : shared.shape[1]])
-        if cv2.sumElems(behind.pixels)[0] < 2 * _MIN_VISIBLE * before:
+        if cv2.sumElems(behind.pixels)[0] < 2 * _MIN_VISIBLE * before and not behind.is_stuff:
             behind.label = -1
 
 

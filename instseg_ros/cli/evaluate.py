@@ -8,6 +8,7 @@ from instseg_ros.cli.options import add_segmenter_options, make_segmenter, make_
 from instseg_ros.core.errors import InputError, ModelError
 from instseg_ros.core.settings import Selection, TrackerChoice, Tracking, add_options
 from instseg_ros.evaluation.coco_ap import evaluate_coco
+from instseg_ros.evaluation.panoptic import evaluate_panoptic, is_panoptic
 from instseg_ros.evaluation.propagation import evaluate_propagation, without_warping
 from instseg_ros.evaluation.tracking import evaluate_tracking
 from instseg_ros.io.sequences import Sequence, pair_sequences
@@ -22,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "annotations",
         type=Path,
-        help="A COCO instances file, for AP (where --score-threshold is 0 unless given); or a folder of mask "
+        help="A COCO file, for AP or PQ (where --score-threshold is 0 unless given); or a folder of mask "
         "sequences as in DAVIS, for a tracker's J&F or the accuracy of keyframe propagation (both, with no --model).",
     )
     parser.add_argument("--images", type=Path, required=True, help="The folder of images, or of image sequences.")
@@ -43,7 +44,8 @@ def run(arguments: Namespace) -> None:
     if not sequences:
         segmenter = make_segmenter(arguments, loaded)
         report: Report = {"backend": segmenter.backend, "precision": segmenter.precision}
-        report |= evaluate_coco(segmenter, arguments.annotations, arguments.images)
+        evaluate = evaluate_panoptic if is_panoptic(arguments.annotations) else evaluate_coco
+        report |= evaluate(segmenter, arguments.annotations, arguments.images)
     elif not isinstance(loaded.model, Model):
         report = _tracking(arguments, loaded, sequences)
     else:

@@ -58,14 +58,21 @@ def read_model_file(model: str | Path) -> dict[str, Any]:
     for name in ("weights", "backbone_weights"):
         if (weights := str(fields.get(name, ""))) and "://" not in weights:
             fields[name] = str(path.parent / Path(weights.replace("\\", "/")).expanduser())
+    if (lender := fields.pop("classes_of", None)) is not None:
+        named = _named(lender, path)
+        fields = {name: named[name] for name in ("class_names", "category_ids") if name in named} | fields
     if (base := fields.pop("extends", None)) is None:
         return fields
-    if str(base).lower() not in model_names():
-        raise ModelError(f"{path} extends {base!r}, which is none of: {', '.join(model_names())}")
-    inherited = read_model_file(base)
+    inherited = _named(base, path)
     if "class_names" in fields:
         inherited.pop("category_ids", None)
     return merge_fields(inherited, fields)
+
+
+def _named(name: object, user: Path) -> dict[str, Any]:
+    if str(name).lower() not in model_names():
+        raise ModelError(f"{user} extends {name!r}, which is none of: {', '.join(model_names())}")
+    return read_model_file(str(name))
 
 
 def merge_fields(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from instseg_ros.core.errors import InputError
 from instseg_ros.core.settings import find_class
 from instseg_ros.evaluation.scoring import Matching, Record
 from instseg_ros.io.coco import CocoDataset, ImageFolder, read_dataset, result_records, to_rle
-from instseg_ros.io.frames import read_image
 from instseg_ros.pipeline.segmenter import Segmenter
 
 _log = logging.getLogger(__name__)
@@ -21,16 +20,12 @@ def evaluate_coco(segmenter: Segmenter, annotations: Path, images: Path) -> dict
     if not any(not annotation.iscrowd for annotation in dataset.annotations):
         raise InputError(f"{annotations} has no objects to score against")
     category_ids = _match_categories(dataset, segmenter.class_names)
-    paths = list(map(ImageFolder(images).find, (image.file_name for image in dataset.images)))
+    folder = ImageFolder(images)
+    paths = [folder.find(image.file_name) for image in dataset.images]  # a missing one fails now
     truth = _ground_truth(dataset, annotations)
     results: list[Record] = []
-    for image, path in zip(tqdm(dataset.images, "evaluating", unit="image", disable=None), paths, strict=True):
-        bgr = read_image(path)
-        if bgr.shape[:2] != (image.height, image.width):
-            raise InputError(
-                f"{path} is {bgr.shape[1]}x{bgr.shape[0]}, but is annotated as {image.width}x{image.height}"
-            )
-        results += result_records(segmenter(bgr), str(image.id), category_ids)
+    for image in tqdm(dataset.images, "evaluating", unit="image", disable=None):
+        results += result_records(segmenter(folder.read(image)), str(image.id), category_ids)
     listed = [image.model_dump() | {"id": str(image.id)} for image in dataset.images]
     categories = {category.id for category in dataset.categories}
     masks, boxes = (Matching(listed, categories, truth, results, kind) for kind in ("segm", "bbox"))

@@ -6,15 +6,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pycocotools import mask as coco_mask
 from pydantic import BaseModel, ValidationError
 
 from instseg_ros.core.errors import InputError, describe_invalid
+from instseg_ros.core.images import Image
 from instseg_ros.core.instances import Instances, MaskCrop
-from instseg_ros.io.frames import IMAGE_SUFFIXES, find_files
+from instseg_ros.io.frames import IMAGE_SUFFIXES, find_files, read_image
+
+Dataset = TypeVar("Dataset", bound=BaseModel)
 
 
 class CocoImage(BaseModel):
@@ -43,13 +46,22 @@ class CocoDataset(BaseModel):
     annotations: list[CocoAnnotation]
 
 
-def read_dataset(path: Path) -> CocoDataset:
+def read_json(path: Path) -> Any:
     try:
-        return CocoDataset.model_validate(json.loads(path.read_bytes()))
-    except ValidationError as error:
-        raise InputError(f"{path} is not a COCO instances file: {describe_invalid(error)}") from error
+        return json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from error
+
+
+def parse_dataset(kind: type[Dataset], content: Any, path: Path) -> Dataset:
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        raise InputError(f"{path} is not a COCO instances or panoptic file: {describe_invalid(error)}") from error
+
+
+def read_dataset(path: Path) -> CocoDataset:
+    return parse_dataset(CocoDataset, read_json(path), path)
 
 
 class ImageFolder:
@@ -70,6 +82,14 @@ class ImageFolder:
         if not found:
             raise InputError(f"image {file_name!r} is not in {self._folder}; give its folder with --images")
         return found[0]
+
+    def read(self, image: CocoImage) -> Image:
+        bgr = read_image(path := self.find(image.file_name))
+        if bgr.shape[:2] != (image.height, image.width):
+            raise InputError(
+                f"{path} is {bgr.shape[1]}x{bgr.shape[0]}, but is annotated as {image.width}x{image.height}"
+            )
+        return bgr
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:

@@ -20,10 +20,11 @@ from instseg_ros.nn.yolact_heads import MIN_SCORED_INPUT, PROTONET_REACH, Predic
 from instseg_ros.ops.anchoring import ANCHORS, MAX_CHANGE, anchored_scores, make_anchors
 from instseg_ros.ops.boxes import decode_boxes, grid_priors
 from instseg_ros.ops.masks import combine_prototypes
-from instseg_ros.ops.nms import fast_nms, vote
+from instseg_ros.ops.nms import NmsMethod, Suppression, fast_nms, select_boxes, vote
 from instseg_ros.ops.regions import apply_in_regions, covering_regions
 from instseg_ros.ops.warp import resize
 
+_CANDIDATES = 1000  # over all classes, for any NMS but the fast one
 _HEAD_OUTPUTS = ("p3", "offsets", "logits", "coefficients")
 _FLOAT_LAYERS = (
     "propagator.embed",
@@ -62,6 +63,7 @@ class YolactConfig(ModelConfig):
     deformable: tuple[NonNegativeInt, ...] = Field((0, 0, 0, 0), min_length=4, max_length=4)  # see `ResNet.deform`
     rescoring: bool = False
     candidate_score: float = Field(0.05, ge=0, le=1)  # a prior's best class must beat this
+    nms: NmsMethod = "fast"
     nms_iou: float = Field(0.5, gt=0, le=1)
     nms_per_class: int = Field(200, ge=1, le=1000)
     crop_padding: float = Field(1, ge=0)  # prototype cells that a mask may reach past its box
@@ -218,7 +220,11 @@ class Yolact(Model):
             counts = scores.count_nonzero(0)
             classes, scores, per_class = classes[counts > 0], scores[:, counts > 0], min(per_class, int(counts.max()))
         boxes = decode_boxes(offsets, priors)
-        best, labels, kept = fast_nms(boxes, scores.T, self.config.nms_iou, per_class, query.limit)
+        if self.config.nms == "fast":
+            best, labels, kept = fast_nms(boxes, scores.T, self.config.nms_iou, per_class, query.limit)
+        else:
+            rule = Suppression(self.config.nms, self.config.nms_iou, _CANDIDATES, query.limit, query.fixed)
+            best, labels, kept = select_boxes(boxes, scores, rule)
         if prune:
             best, labels, kept = (column[best > 0] for column in (best, labels, kept))
         labels = classes[labels]

@@ -92,6 +92,12 @@ class ResNet(Backbone):
                 plain = cast(nn.Conv2d, block.conv2)
                 block.conv2 = DeformableConv(plain.in_channels, plain.out_channels, plain.stride[0])
 
+    def stride_early(self) -> None:
+        """Stride in each bottleneck's first convolution, as Caffe's ResNets do."""
+        for block in (each for each in self.modules() if isinstance(each, Bottleneck)):
+            first, second = cast(nn.Conv2d, block.conv1), cast(nn.Conv2d, block.conv2)
+            first.stride, second.stride = second.stride, first.stride
+
     def stem(self, image: Tensor) -> Tensor:
         return F.max_pool2d(self.bn1(self.conv1(image)).relu_(), 3, 2, 1)
 

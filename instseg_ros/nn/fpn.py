@@ -1,9 +1,11 @@
-"""Feature pyramid, in the two phases that keyframe propagation needs."""
+"""Feature pyramids."""
 
 from collections.abc import Sequence
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from instseg_ros.nn.units import unit
 from instseg_ros.ops.warp import resize
 
 
@@ -16,6 +18,8 @@ def merge(lateral: Tensor, coarser: Tensor) -> Tensor:
 
 
 class FeaturePyramid(nn.Module):
+    """YOLACT's, in the two phases that keyframe propagation needs."""
+
     def __init__(self, backbone_channels: Sequence[int], channels: int) -> None:
         super().__init__()
         # Checkpoints store these two lists deepest level first.
@@ -35,3 +39,42 @@ class FeaturePyramid(nn.Module):
         for layer in self.downsample_layers:
             levels.append(layer(levels[-1]))
         return levels
+
+
+class StarterPyramid(FeaturePyramid):
+    """YOLACT's with the first layer of its head: all that the starters share, besides the backbone."""
+
+    def __init__(self, backbone_channels: Sequence[int], channels: int) -> None:
+        super().__init__(backbone_channels, channels)
+        self.upfeature = conv3x3(channels, channels)
+
+    def forward(self, c3: Tensor, c4: Tensor, c5: Tensor) -> list[Tensor]:
+        """P3 to P5, and then that layer's output for P3 to P7."""
+        merged5 = self.lateral(5, c5)
+        merged4 = merge(self.lateral(4, c4), merged5)
+        levels = [self.smooth(3, merge(self.lateral(3, c3), merged4)), *self.coarse_levels(merged4, merged5)]
+        return [*levels[:3], *(self.upfeature(level).relu_() for level in levels)]
+
+
+class NearestPyramid(nn.Module):
+    """Lin et al., 2017. From C2 it gives P2 to P6, and from C3 it gives FCOS's P3 to P7."""
+
+    def __init__(self, backbone_channels: Sequence[int], channels: int, pooled_context: bool) -> None:
+        super().__init__()
+        self.laterals = nn.ModuleList(unit(inputs, channels, kernel=1, linear=True) for inputs in backbone_channels)
+        self.smoothers = nn.ModuleList(unit(channels, channels, linear=True) for _ in backbone_channels)
+        self.context = nn.Conv2d(backbone_channels[-1], channels, 1) if pooled_context else None
+        if len(backbone_channels) == 3:
+            self.p6, self.p7 = conv3x3(channels, channels, 2), conv3x3(channels, channels, 2)
+
+    def forward(self, *levels: Tensor) -> list[Tensor]:
+        merged = [lateral(level) for lateral, level in zip(self.laterals, levels, strict=True)]
+        if self.context:
+            merged[-1] = merged[-1] + self.context(levels[-1].mean((2, 3), keepdim=True))
+        for place in reversed(range(len(merged) - 1)):
+            merged[place] = merged[place] + F.interpolate(merged[place + 1], list(map(int, merged[place].shape[2:])))
+        maps = [smooth(level) for smooth, level in zip(self.smoothers, merged, strict=True)]
+        if len(maps) == 4:
+            return [*maps, maps[-1][:, :, ::2, ::2]]
+        p6 = self.p6(maps[-1])
+        return [*maps, p6, self.p7(p6.relu())]

@@ -13,6 +13,15 @@ def grid_priors(rows: int, columns: int, sizes: Tensor) -> Tensor:
     return torch.cat(torch.broadcast_tensors(centres, sizes[None]), -1).reshape(-1, 4)
 
 
+def to_priors(boxes: Tensor) -> Tensor:
+    return torch.cat(((boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]), 1)
+
+
+def relative(boxes: Tensor, size: tuple[int, int]) -> Tensor:
+    """From pixels to shares of the width and height."""
+    return torch.stack([side / size[1 - place % 2] for place, side in enumerate(boxes.unbind(1))], 1)
+
+
 def decode_boxes(offsets: Tensor, priors: Tensor) -> Tensor:
     centres = priors[:, :2] + offsets[:, :2] * _CENTRE_VARIANCE * priors[:, 2:]
     halves = priors[:, 2:] * torch.exp(offsets[:, 2:] * _SIZE_VARIANCE) / 2

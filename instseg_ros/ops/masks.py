@@ -12,6 +12,11 @@ from instseg_ros.core.framing import WHOLE, Extent, Size, Span
 from instseg_ros.core.instances import MaskCrop
 
 
+def mask_grid(size: Size) -> Size:
+    """The cells of an input's soft masks: two a side for each of P3's."""
+    return 2 * -(-size[0] // 8), 2 * -(-size[1] // 8)
+
+
 def combine_prototypes(prototypes: Tensor, coefficients: Tensor, boxes: Tensor, padding: float) -> Tensor:
     """Soft masks [N, h, w] from [h, w, K] prototypes, zero past `padding` cells outside each relative box."""
     height, width, count = prototypes.shape
@@ -40,12 +45,17 @@ def mask_boxes(masks: Tensor) -> Tensor:
     return boxes * (bottom >= 0)[:, None]
 
 
-def upsample_masks(soft_masks: NDArray[np.float32], image_size: Size, extent: Extent = WHOLE) -> list[MaskCrop]:
-    """Resize bilinearly and cut at 0.5, computing only the pixels near each mask. The image covers `extent`."""
+def upsample_masks(
+    soft_masks: NDArray[np.float32], image_size: Size, extent: Extent = WHOLE, via: Size = (0, 0)
+) -> list[MaskCrop]:
+    """Resize bilinearly and cut at 0.5, computing only the pixels near each mask.
+
+    The image covers `extent`. With `via`, the result is that of resizing the masks to that size first.
+    """
     _, height, width = soft_masks.shape
     above: NDArray[Any] = soft_masks > 0.5
-    vertical = _Interpolation.between(height, image_size[0], extent[0]).near(above.any(2))
-    horizontal = _Interpolation.between(width, image_size[1], extent[1]).near(above.any(1))
+    vertical = _Interpolation.between(height, image_size[0], extent[0], via[0]).near(above.any(2))
+    horizontal = _Interpolation.between(width, image_size[1], extent[1], via[1]).near(above.any(1))
     return [
         # torch multiplies, because NumPy's BLAS threads would go on spinning and slow the next frame.
         MaskCrop.pack(x, y, (down @ (mask[rows, columns] @ across.T)).numpy() > 0.5)
@@ -58,15 +68,22 @@ def upsample_masks(soft_masks: NDArray[np.float32], image_size: Size, extent: Ex
 class _Interpolation:
     """Linear interpolation along one axis as a [pixels, cells] matrix."""
 
-    def __init__(self, cells: int, pixels: int, span: Span) -> None:
+    def __init__(self, cells: int, pixels: int, span: Span, via: int) -> None:
         shares = span[0] + (np.arange(pixels) + 0.5) * (span[1] - span[0]) / pixels
         self.positions = np.clip(shares * cells - 0.5, 0, cells - 1)
-        self.weights = torch.from_numpy(np.maximum(1 - np.abs(self.positions[:, None] - np.arange(cells)), 0)).float()
+        if via:
+            self.weights: Tensor = (
+                _Interpolation(via, pixels, span, 0).weights @ _Interpolation(cells, via, (0, 1), 0).weights
+            )
+        else:
+            self.weights = torch.from_numpy(
+                np.maximum(1 - np.abs(self.positions[:, None] - np.arange(cells)), 0)
+            ).float()
 
     @staticmethod
     @lru_cache(maxsize=16)
-    def between(cells: int, pixels: int, span: Span) -> "_Interpolation":
-        return _Interpolation(cells, pixels, span)
+    def between(cells: int, pixels: int, span: Span, via: int) -> "_Interpolation":
+        return _Interpolation(cells, pixels, span, via)
 
     def near(self, occupied: Any) -> list[tuple[int, slice, Tensor]]:
         """For each row of flags: the first pixel that its cells reach, the cells needed, and their weights."""

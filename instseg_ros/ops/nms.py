@@ -1,9 +1,119 @@
 """Non-maximum suppression."""
 
+from typing import Literal, NamedTuple
+
 import torch
 from torch import Tensor
 
 from instseg_ros.ops.boxes import pairwise_iou
+
+NmsMethod = Literal["fast", "matrix", "soft", "hard"]
+_DECAY = 2  # of Matrix and soft NMS, which multiply a score by exp(-2 IoU²)
+_FIXED_ROUNDS = 16  # hard NMS is exact unless a longer chain of candidates each overlap the next
+_CHUNK = 1 << 22  # mask values that are held as floats at once
+
+
+class Suppression(NamedTuple):
+    method: NmsMethod
+    iou: float  # for fast and hard
+    candidates: int  # the most that compete
+    limit: int  # the most that survive
+    fixed: bool  # as in `Query`
+
+
+def suppress(ious: Tensor, scores: Tensor, rule: Suppression) -> tuple[Tensor, Tensor]:
+    """The survivors' scores and rows, best first, where a score of 0 is padding.
+
+    Takes scores in falling order and their [K, K] overlaps, which are 0 between those that do not compete.
+    """
+    if len(scores):
+        scores = _METHODS[rule.method](ious, scores, rule)
+    scores, rows = scores.sort(descending=True, stable=True)
+    count = rule.limit if rule.fixed else min(rule.limit, int(scores.count_nonzero()))
+    return scores[:count], rows[:count]
+
+
+def _fast(ious: Tensor, scores: Tensor, rule: Suppression) -> Tensor:
+    return scores * (ious.triu(1).amax(0) <= rule.iou)
+
+
+def _matrix(ious: Tensor, scores: Tensor, rule: Suppression) -> Tensor:
+    """Wang et al., 2020: each is decayed by a better one, less so if that is itself decayed."""
+    squares = ious.triu(1).square()
+    return scores * (-_DECAY * (squares - squares.amax(0)[:, None]).amax(0)).exp()
+
+
+def _soft(ious: Tensor, scores: Tensor, rule: Suppression) -> Tensor:
+    """Bodla et al., 2017."""
+    decays, rows = (-_DECAY * ious.square()).exp(), torch.arange(len(scores), device=scores.device)
+    final = torch.zeros_like(scores)
+    for _ in range(min(rule.limit, len(scores))):
+        best = scores.argmax(0, keepdim=True)
+        final, scores = final + scores * (rows == best), scores * decays[best][0] * (rows != best)
+    return final
+
+
+def _hard(ious: Tensor, scores: Tensor, rule: Suppression) -> Tensor:
+    """Fast NMS, repeated without those that it dropped, settles on the greedy result (Zheng et al., 2020)."""
+    beats, kept = (ious > rule.iou).triu(1).float(), torch.ones_like(scores)
+    for _ in range(_FIXED_ROUNDS if rule.fixed else len(scores)):
+        kept, before = (kept @ beats == 0).float(), kept
+        if not rule.fixed and torch.equal(kept, before):
+            break
+    return scores * kept
+
+
+_METHODS = {"fast": _fast, "matrix": _matrix, "soft": _soft, "hard": _hard}
+
+
+def best_pairs(scores: Tensor, rule: Suppression) -> tuple[Tensor, Tensor, Tensor]:
+    """The best of [P, C] scores, with their rows and classes. Zeros are left out unless shapes are fixed."""
+    flat, classes = scores.flatten(), scores.shape[1]
+    if rule.fixed:
+        best, places = flat.topk(min(rule.candidates, len(flat)))
+    else:
+        places = flat.nonzero()[:, 0]
+        best, order = flat[places].topk(min(rule.candidates, len(places)))
+        places = places[order]
+    return best, torch.div(places, classes, rounding_mode="floor"), places % classes
+
+
+def box_ious(boxes: Tensor, labels: Tensor) -> Tensor:
+    """Within each class."""
+    return pairwise_iou(boxes, boxes) * (labels[:, None] == labels)
+
+
+def select_boxes(boxes: Tensor, scores: Tensor, rule: Suppression) -> tuple[Tensor, Tensor, Tensor]:
+    """From [P, 4] boxes and [P, C] scores, 0 where too low, to the survivors' scores, classes and box rows."""
+    best, rows, labels = best_pairs(scores, rule)
+    best, kept = suppress(box_ious(boxes[rows], labels), best, rule)
+    return best, labels[kept], rows[kept]
+
+
+def mask_ious(masks: Tensor, labels: Tensor, fixed: bool = False) -> Tensor:
+    """Within each class, for [K, h, w] booleans."""
+
+    def among(group: Tensor) -> Tensor:
+        parts = (part.float() for part in group.flatten(1).split(_CHUNK // max(len(group), 1), 1))
+        shared = sum((part @ part.T for part in parts), torch.zeros((), device=masks.device))
+        areas = shared.diagonal()
+        return shared / (areas[:, None] + areas - shared).clamp(min=1)
+
+    if fixed:
+        return among(masks) * (labels[:, None] == labels)
+    ious = torch.eye(len(masks), device=masks.device)
+    classes, counts = labels.unique(return_counts=True)
+    for label in classes[counts > 1]:
+        rows = (labels == label).nonzero()[:, 0]
+        group = masks[rows]
+        # Objects of a class seldom fill the image, and the product's cost follows its area.
+        (top, bottom), (left, right) = (_reached(group.view(torch.uint8).amax((0, axis))) for axis in (2, 1))
+        ious[rows[:, None], rows] = among(group[:, top:bottom, left:right])
+    return ious
+
+
+def _reached(flags: Tensor) -> tuple[int, int]:
+    return int(flags.argmax()), len(flags) - int(flags.flip(0).argmax())
 
 
 def fast_nms(

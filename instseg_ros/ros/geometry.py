@@ -15,7 +15,8 @@ from instseg_ros.core.instances import Instances
 from instseg_ros.io.drawing import class_colour
 from instseg_ros.ros.images import byte_field
 from instseg_ros.ros.topics import Makers
-from instseg_ros.spatial.objects import Floats, Object3D
+from instseg_ros.spatial.objects import Object3D
+from instseg_ros.spatial.surfaces import Floats
 
 _POINT = np.dtype([("position", "<f4", 3), ("id", "<u4")])
 _POINT_FIELDS = [

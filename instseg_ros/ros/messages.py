@@ -1,4 +1,4 @@
-"""Instances to and from InstanceArray messages. This imports neither torch nor an engine."""
+"""Instances to and from messages. This imports neither torch nor an engine."""
 
 import numpy as np
 from std_msgs.msg import Header
@@ -6,8 +6,8 @@ from std_msgs.msg import Header
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.instances import Instances, MaskCrop, TrackState
 from instseg_ros.io.results import instance_array_fields
-from instseg_ros.msg import Instance, InstanceArray
-from instseg_ros.ros.images import byte_field
+from instseg_ros.msg import Instance, InstanceArray, Panoptic, PanopticSegment
+from instseg_ros.ros.images import byte_field, to_message
 
 
 def decode_instances(message: InstanceArray) -> Instances:
@@ -37,3 +37,19 @@ def decode_crop(instance: Instance, image_size: tuple[int, ...]) -> MaskCrop:
 
 def encode_instances(instances: Instances, header: Header) -> InstanceArray:
     return InstanceArray(header=header, **instance_array_fields(instances, Instance, byte_field))
+
+
+def encode_panoptic(instances: Instances, header: Header) -> Panoptic:
+    image, ids = instances.panoptic_image(), instances.ids
+    segments = [
+        PanopticSegment(
+            id=number,
+            class_id=each.label,
+            class_name=each.name,
+            is_thing=each.instance is not None,
+            instance_id=0 if each.instance is None else ids[each.instance],
+            area=int(np.count_nonzero(image[each.crop.window] == number)),
+        )
+        for number, each in enumerate(instances.segments or (), 1)
+    ]
+    return Panoptic(header=header, ids=to_message(image, header), segments=segments)

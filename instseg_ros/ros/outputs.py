@@ -11,11 +11,11 @@ from instseg_ros.core.images import Image
 from instseg_ros.core.instances import Instances
 from instseg_ros.core.settings import Masking, find_class
 from instseg_ros.io.drawing import draw_instances
-from instseg_ros.msg import InstanceArray
+from instseg_ros.msg import InstanceArray, Panoptic
 from instseg_ros.ros import vision
 from instseg_ros.ros.images import to_message
 from instseg_ros.ros.lifecycle import ManagedNode
-from instseg_ros.ros.messages import encode_instances
+from instseg_ros.ros.messages import encode_instances, encode_panoptic
 from instseg_ros.ros.topics import LazyTopics
 
 
@@ -42,10 +42,11 @@ class Outputs:
         }
         self._instances = node.create_publisher(InstanceArray, prefix + name, 10)
         self._others = LazyTopics(node, prefix, {**vision.FLAT, **pictures})
+        self._panoptic = LazyTopics(node, prefix, {"panoptic": (Panoptic, encode_panoptic, 1)})
 
     @property
     def are_wanted(self) -> bool:
-        return bool(self._instances.get_subscription_count()) or self._others.are_wanted
+        return bool(self._instances.get_subscription_count()) or self._others.are_wanted or self._panoptic.are_wanted
 
     def publish(self, header: Header, instances: Instances) -> InstanceArray:
         self._instances.publish(message := encode_instances(instances, header))
@@ -53,3 +54,5 @@ class Outputs:
 
     def publish_others(self, header: Header, instances: Instances, bgr: Image) -> None:
         self._others.publish(header, instances, bgr)
+        if instances.segments is not None:
+            self._panoptic.publish(instances, header)

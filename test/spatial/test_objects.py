@@ -71,3 +71,20 @@ def test_a_calibration_must_be_real(focal):
 def test_depth_of_other_proportions_is_refused():
     with pytest.raises(InstsegError, match="depth image is 848x480"):
         locate(instances_of(np.ones((480, 640), bool)), np.ones((480, 848), np.uint16), PINHOLE)
+
+
+def test_an_object_is_placed_the_same_alone_and_among_others():
+    random = np.random.default_rng(3)
+    depth = random.normal(1, 0.003, (480, 640)) + np.linspace(0, 2, 640)
+    depth[random.random(depth.shape) < 0.1], depth[:60, :80] = 0, 0
+    masks = np.zeros((48, 480, 640), bool)
+    for number, mask in enumerate(masks):
+        height, width = random.integers(0, 55, 2)
+        mask[60 * (number // 8) :, 80 * (number % 8) :][:height, :width] = True
+    together = locate(instances_of(*masks[:20]), depth, PINHOLE)
+    assert 10 < sum(each.is_located for each in together) < 20
+    for mask, found in zip(masks, together, strict=False):
+        (alone,) = locate(instances_of(mask), depth, PINHOLE)
+        for field in ("valid_share", "points", "centroid", "box_centre", "box_axes", "box_size"):
+            np.testing.assert_allclose(getattr(found, field), getattr(alone, field), atol=1e-6)
+    assert sum(len(each.points) for each in locate(instances_of(*masks), depth, PINHOLE, 200)) <= 20 * 200

@@ -18,8 +18,8 @@ from instseg_ros.io.sequences import write_labels
 from instseg_trainer.data.classes import Census, read_class_list
 from instseg_trainer.data.sources import open_sources
 from instseg_trainer.data.store import Store
+from instseg_trainer.targets import make_targets
 from instseg_trainer.views import Augmentation, Views
-from instseg_trainer.yolact.targets import make_targets
 from parts import render_parts, save_labelme, shape
 
 PHOTO = np.random.default_rng(0).integers(0, 255, (60, 80, 3), np.uint8)

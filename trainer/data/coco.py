@@ -11,17 +11,17 @@ from types import SimpleNamespace
 from typing import Any
 
 import ijson
-import numpy as np
 from pydantic import ValidationError
 
 from instseg_ros.core.errors import InputError, describe_invalid
 from instseg_ros.core.instances import MaskCrop
 from instseg_ros.io.coco import CocoCategory, CocoImage, ImageFolder, decode_segmentation
-from instseg_ros.io.frames import read_image
+from instseg_ros.io.panoptic import read_segment_ids
 
 from .labelled import Complain, Labelled, Region, Source, clean_name, decode_as_labelled
 
 Record = dict[str, Any]
+Names = dict[int, tuple[str, bool]]  # by category: its name, and whether it is stuff
 
 
 def coco_source(path: Path, images: Path | None) -> Source:
@@ -31,9 +31,10 @@ def coco_source(path: Path, images: Path | None) -> Source:
         raise InputError(f"{path} has a faulty category: {describe_invalid(error)}") from error
     if not listed:
         raise InputError(f"{path} is not a COCO file: it lists no categories. For labelme files, give their folder")
-    names = {category.id: clean_name(category.name) if is_thing else None for category, is_thing in listed}
+    names = {category.id: (clean_name(category.name), not is_thing) for category, is_thing in listed}
+    things = {name: number for number, (name, is_stuff) in names.items() if name and not is_stuff}
     folder = ImageFolder(images or _guess_images(path))
-    return Source(partial(_read, path, folder, names), {name: number for number, name in names.items() if name})
+    return Source(partial(_read, path, folder, names), things)
 
 
 def _items(path: Path, key: str) -> Iterator[Record]:
@@ -59,7 +60,7 @@ def _guess_images(path: Path) -> Path:
     return next((place for place in places if place.is_dir()), path.parent)
 
 
-def _read(path: Path, folder: ImageFolder, names: dict[int, str | None], complain: Complain) -> Iterator[Labelled]:
+def _read(path: Path, folder: ImageFolder, names: Names, complain: Complain) -> Iterator[Labelled]:
     with closing(sqlite3.connect("")) as index:  # a temporary file
         index.execute("CREATE TABLE annotations (owner, body)")
         try:
@@ -113,23 +114,23 @@ def _entries(path: Path, take: Any) -> Iterator[tuple[CocoImage, list[Record], s
 
 
 def _regions(
-    path: Path, entry: CocoImage, annotations: list[Record], names: dict[int, str | None], complain: Complain
+    path: Path, entry: CocoImage, annotations: list[Record], names: Names, complain: Complain
 ) -> Iterator[Region]:
     size, ids = (entry.height, entry.width), None
     if annotations and "segments_info" in annotations[0]:
-        colours = read_image(path.with_suffix("") / annotations[0]["file_name"])
-        if colours.shape[:2] != size:
-            raise InputError("its panoptic PNG has another size")
-        ids, annotations = colours @ np.array([1 << 16, 1 << 8, 1], np.int32), annotations[0]["segments_info"]
+        ids, annotations = read_segment_ids(path, annotations[0]["file_name"], size), annotations[0]["segments_info"]
     for annotation in annotations:
         try:
             if int(annotation["category_id"]) not in names:
                 raise InputError(f"category {annotation['category_id']} is not listed")
-            if name := names[int(annotation["category_id"])]:
+            name, is_stuff = names[int(annotation["category_id"])]
+            if name:
                 mask = _mask(annotation, size) if ids is None else MaskCrop.around(ids == annotation["id"])
                 if not mask.width:
                     raise InputError("its mask is empty")
-                yield Region(name, mask, bool(int(annotation.get("iscrowd") or 0)), annotation.get("track", 0))
+                yield Region(
+                    name, mask, bool(int(annotation.get("iscrowd") or 0)), annotation.get("track", 0), is_stuff
+                )
         except ValueError as error:
             complain(f"{entry.file_name}: annotation {annotation.get('id')} left out: {error}")
 

@@ -21,6 +21,7 @@ class Region(NamedTuple):
     mask: MaskCrop
     crowd: bool = False  # neither object nor background
     track: int = 0  # the same for one object throughout its group of images
+    is_stuff: bool = False  # uncountable, such as floor
 
 
 class Labelled(NamedTuple):

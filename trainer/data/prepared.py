@@ -28,22 +28,30 @@ class Prepared:
     class_names: list[str]
     category_ids: list[int] | None
     objects: Counter[str]
+    stuff_names: list[str]
 
 
-def prepare(store: Store, data: Location, val: Location | None, settings: Training) -> Prepared:
+def prepare(store: Store, data: Location, val: Location | None, settings: Training, panoptic: bool = False) -> Prepared:
     source = open_sources(*data)
-    census = Census(source, read_class_list(settings.classes), _log.warning)
+    stuff = read_class_list(settings.stuff)
+    if stuff and not panoptic:
+        raise InputError("--stuff is for a panoptic model, such as upsnet")
+    census = Census(source, read_class_list(settings.classes), _log.warning, stuff or (None if panoptic else ()))
     rows = store.add(tqdm(census, "reading", unit="image", disable=None, leave=False))
-    names = census.class_names
+    names, stuff_names = census.class_names, sorted(census.stuff_names)
+    if unseen := [name for name in stuff if name not in stuff_names]:
+        raise InputError(f"--stuff lists {unseen[0]!r}, but no region has that label")
+    if panoptic and not stuff_names:
+        raise InputError("a panoptic model needs stuff: give COCO panoptic data, or name such labels in --stuff")
     if val:
-        training, held_out = list(rows), list(store.add(Census(open_sources(*val), names, _log.warning)))
+        training, held_out = list(rows), list(store.add(Census(open_sources(*val), names, _log.warning, stuff_names)))
     else:
         training, held_out = store.split(rows, min(settings.val_share, _MAX_HELD_OUT / len(rows)), settings.seed)
     if not val and not any(np.isin(found, held_out).any() for found in store.rows_with.values()):
         training, held_out = list(rows), []  # with no objects, they could score nothing
     ids = [source.categories[name] for name in names] if source.categories.keys() >= set(names) else None
     prepared = Prepared(
-        store, training, held_out[:: len(held_out) // (2 * _MAX_HELD_OUT) + 1], names, ids, census.objects
+        store, training, held_out[:: len(held_out) // (2 * _MAX_HELD_OUT) + 1], names, ids, census.objects, stuff_names
     )
     _describe(prepared)
     return prepared

@@ -23,7 +23,11 @@ def open_sources(paths: list[Path], images: Path | None = None) -> Source:
     sources = [_open(path, images) for path in paths]
     if len(sources) == 1:
         return sources[0]
-    return Source(lambda complain: chain.from_iterable(source.read(complain) for source in sources))
+    agree = all(source.categories == sources[0].categories for source in sources)
+    return Source(
+        lambda complain: chain.from_iterable(source.read(complain) for source in sources),
+        sources[0].categories if agree else {},
+    )
 
 
 def _open(path: Path, images: Path | None) -> Source:

@@ -27,6 +27,7 @@ class Store:
         self._count = 0
         self.digest = b""  # of all that was added, in order
         self.rows_with: dict[str, array[int]] = {}  # by class name
+        self.rows_with_stuff: array[int] = array("q")
         self.groups: list[range] = []  # the rows of each video
         self.remove()
 
@@ -44,8 +45,10 @@ class Store:
                     database.execute("INSERT INTO images VALUES (?, ?, ?, ?)", values)
                     outline = small.name, [(each.name, each.mask.box) for each in small.regions]
                     self.digest = hashlib.sha256(self.digest + repr(outline).encode()).digest()
-                    for name in dict.fromkeys(each.name for each in small.regions if not each.crowd):
+                    for name in dict.fromkeys(each.name for each in small.regions if not (each.crowd or each.is_stuff)):
                         self.rows_with.setdefault(name, array("q")).append(self._count)
+                    if any(each.is_stuff for each in small.regions):
+                        self.rows_with_stuff.append(self._count)
                     if small.group:
                         start = self.groups.pop().start if small.group == group else self._count
                         self.groups.append(range(start, self._count + 1))

@@ -9,12 +9,12 @@ from torch.nn import functional as F
 from torch.optim import Optimizer
 
 from instseg_ros.ops.boxes import decode_boxes, encode_boxes, generalised_iou, pairwise_iou
+from instseg_ros.ops.losses import Sums, Targets, assign_aligned, centres_inside, dice_loss
 
 from ..muon import muon_and_adam
 from ..views import Augmentation
-from .targets import Outputs, Targets, centres_inside, mask_terms
+from .outputs import Outputs, mask_terms
 
-Sums = dict[str, tuple[Tensor, Tensor]]  # by name: a loss's sum over a view, and the weight that it is a sum of
 _MIN_SCORED_CELLS = 25
 
 
@@ -44,9 +44,7 @@ class Aligned(Recipe):
     learning_rate = 1e-3
     window = 28
     dropout = 0.1
-    _CANDIDATES = 12
     _MASKS = 4  # of each object's candidates, the best that learn its mask
-    _SPAN = 10  # cells; a level cannot see both ends of a longer object, but left free it would still claim them all
     _SMALL = 40  # pixels; such an object belongs to P3, so it is skipped outside the window
 
     def augmentation(self, mixes: bool) -> Augmentation:
@@ -63,7 +61,7 @@ class Aligned(Recipe):
         logits, truth, inside = mask_terms(outputs, targets, rows[drawn], owners[drawn], 0.15)
         cells, truth, probabilities = inside.sum(1), truth * inside, logits.sigmoid() * inside
         entropy = F.binary_cross_entropy_with_logits(logits, truth, inside, reduction="none").sum(1) / (cells + 1)
-        dice = 1 - (2 * (probabilities * truth).sum(1) + 1) / ((probabilities.square() + truth.square()).sum(1) + 1)
+        dice = dice_loss(probabilities, truth)
         # An object that the window barely touches says little about its mask.
         seen = truth.sum(1) / (targets.masks.flatten(1).sum(1)[owners[drawn]] / 255 + 1e-3)
         mask_weights = goals[drawn] * seen.sqrt()
@@ -77,20 +75,8 @@ class Aligned(Recipe):
         """Positive priors with their objects, target scores and ranks; and which priors have a class loss."""
         counted = ~centres_inside(outputs.priors, targets.ignored).any(0)
         centres, sizes = (targets.boxes[:, :2] + targets.boxes[:, 2:]) / 2, targets.boxes[:, 2:] - targets.boxes[:, :2]
-        # The thinnest box still holds a cell's centre, on every level that may take it.
-        strides = outputs.strides
-        inside = self._SPAN * strides >= sizes.amax(1, keepdim=True).clamp(max=self._SPAN * strides[-1])
-        for axis in range(2):
-            distances = (outputs.priors[:, axis] - centres[:, axis, None]).abs()
-            inside &= 2 * distances <= sizes[:, axis, None].maximum(strides)
-        ious = pairwise_iou(targets.boxes, boxes)
-        merit = (0.5 * log_scores[:, targets.labels + 1].T + 6 * (ious + 1e-6).log()).masked_fill(~inside, -torch.inf)
-        merit, candidates = merit.topk(min(self._CANDIDATES, len(boxes)))
-        ious = ious.gather(1, candidates) * merit.isfinite()
-        best_claims = torch.zeros_like(boxes[:, 0]).scatter_reduce(0, candidates.flatten(), ious.flatten(), "amax")
-        won = (ious > 0) & (ious == best_claims[candidates])
-        merit = merit.masked_fill(~won, -1e4)
-        goals = (merit - merit.amax(1, keepdim=True)).exp() * (ious * won).amax(1, keepdim=True)
+        scores = log_scores[:, targets.labels + 1].T
+        candidates, won, goals = assign_aligned(outputs.priors, outputs.strides, boxes, scores, targets.boxes)
         in_window = ((centres >= outputs.bounds[:2]) & (centres <= outputs.bounds[2:])).all(1)
         skipped = (~in_window & (sizes.prod(1) < self._SMALL**2))[:, None]
         counted[candidates[won & skipped]] = False

@@ -12,15 +12,17 @@ from torch.optim import Optimizer
 
 from instseg_ros.models.loading import LoadedModel
 from instseg_ros.models.yolact import Yolact, priors_for
+from instseg_ros.ops.losses import Sums, Targets
 
 from ..echo import Echo, Ticket
 from ..frozen import Features, freeze
 from ..loop import Place, Task
 from ..settings import Plan
+from ..targets import make_targets
 from ..views import Views
-from .recipes import RECIPES, Recipe, Sums, semantic_loss
+from .outputs import Outputs
+from .recipes import RECIPES, Recipe, semantic_loss
 from .start import servable
-from .targets import Outputs, Targets, make_targets
 
 _FROZEN: dict[str, tuple[tuple[str, ...], Callable[[Any, Tensor], Features] | None]] = {
     "none": ((), None),
@@ -138,9 +140,7 @@ class YolactTask(Task[Batch]):
             ):
                 outputs = self._outputs(model, corner, *each)
                 sums.append(self._recipe.losses(outputs, item.targets, getattr(model, "mask_scorer", None)))
-            totals = torch.stack([torch.stack([torch.stack(pair) for pair in each.values()]) for each in sums]).mean(0)
-            # Shared between processes, and never so small that a batch of negatives takes a huge step.
-            losses = dict(zip(sums[0], totals[:, 0] / self._place.mean(totals[:, 1]).clamp(min=0.5), strict=True))
+            losses = self._place.normalise(sums)
             if semantic is not None:
                 each_view = [semantic_loss(x, item.targets) for x, (item, _) in zip(semantic, batch, strict=True)]
                 losses["semantic"] = torch.stack(each_view).mean()

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import torch
 
+from instseg_ros.core.errors import InputError
 from instseg_ros.models.loading import LoadedModel
 from instseg_ros.models.yolact import Yolact
 
@@ -13,25 +14,23 @@ from ..data.prepared import Prepared
 from ..loop import Place, train
 from ..run_folder import RunFolder, identify
 from ..settings import Training, make_plan
-from ..validation import match, quick_segmenter
+from ..validation import quick_scores
 from ..views import Views
 from .recipes import RECIPES
 from .start import forget_heads, with_classes
 from .task import YolactTask
 
 _log = logging.getLogger("instseg_ros.trainer")
-_QUICK_IMAGES = 200
 
 
 def train_yolact(start: LoadedModel, data: Prepared, settings: Training, output: Path, place: Place) -> RunFolder:
+    if settings.start == "trunk":
+        raise InputError("--start trunk is for the other families; YOLACT starts from a model or a backbone")
     plan = make_plan(settings, len(data.training), RECIPES[settings.recipe].learning_rate, place.device.type != "cpu")
     identity = identify(start, data, settings, plan)
-    changes: dict[str, Any] = {"category_ids": data.category_ids, "voting": True}
+    changes: dict[str, Any] = {"category_ids": data.category_ids, "voting": True, **settings.sides}
     if not RECIPES[settings.recipe].whole_masks:
         changes["rescoring"] = False
-    if size := settings.input_size:
-        # The sides differ by a multiple of the coarsest stride, so that both have the same offsets from priors.
-        changes |= {"input_size": size, "short_side": size - size // 512 * 128}
     start, kept = with_classes(start, data.class_names, **changes)
     config = start.model.config
     if settings.start == "backbone":
@@ -41,14 +40,8 @@ def train_yolact(start: LoadedModel, data: Prepared, settings: Training, output:
         _log.info("the starting model already knows %d of the classes", len(kept))
     shape = config.short_side or config.input_size, config.input_size
 
-    def score(model: Yolact) -> dict[str, float]:
-        if not (rows := data.held_out[:: len(data.held_out) // _QUICK_IMAGES + 1]):
-            return {}
-        matching = match(quick_segmenter(model, shape, place), data.store, rows, data.class_names)
-        return {"mask_ap": matching.ap, "mask_ap50": matching.ap50}
-
     views = Views(data.store, data.training, data.class_names, shape, settings.flip)
-    task = YolactTask(start, views, plan, place, score)
+    task = YolactTask(start, views, plan, place, lambda model: quick_scores(model, data, shape, place))
     folder = RunFolder(output, identity, task.export)
     train(task, plan.steps, plan.seed, place, folder)
     return folder

@@ -1,0 +1,26 @@
+description: A starter, panoptic UPSNet with light heads, ResNet-50, COCO
+family: upsnet
+weights: bundled://upsnet.safetensors
+backbone: resnet50
+pyramid: starter
+input_size: 550
+short_side: 422
+anchor_scale: 4
+rpn_width: 48
+proposals: 150
+detections: 50
+aligned: true
+samples: 1
+box_scale: 64
+box_side: 4
+box_width: 384
+mask_convs: 2
+mask_width: 48
+shared_outputs: true
+semantic_inlet: 64
+semantic_widths: [64]
+candidate_score: 0.02
+panoptic_score: 0.4
+trained_rois: 96
+trained_masks: 12
+semantic_weight: 0.5

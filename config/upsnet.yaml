@@ -1,0 +1,4 @@
+# Parameters for upsnet.launch.py. docs/ros.md lists them all.
+/**:
+  ros__parameters:
+    model: upsnet

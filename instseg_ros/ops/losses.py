@@ -1,0 +1,76 @@
+"""What every family's training shares: targets, an assignment and losses."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from instseg_ros.ops.boxes import pairwise_iou
+
+Sums = dict[str, tuple[Tensor, Tensor]]  # by name: a loss's sum over a view, and the weight that it is a sum of
+_CANDIDATES = 12
+_SPAN = 10  # cells; a level cannot see both ends of a longer object, but left free it would still claim them all
+
+
+class Targets(NamedTuple):
+    """One view's labels. Its cells are those of `mask_grid`."""
+
+    boxes: Tensor  # [N, 4], in pixels
+    labels: Tensor
+    masks: Tensor  # [N, h, w] uint8 cover of each cell
+    ignored: Tensor  # [M, 4] boxes in which nothing counts as background
+    stuff: Tensor  # [h, w] index among the stuff classes, or -1
+
+    def to(self, device: torch.device) -> "Targets":
+        return Targets(*(each.to(device) for each in self))
+
+
+class Assignment(NamedTuple):
+    """Each [objects, candidates], best candidate first."""
+
+    rows: Tensor
+    won: Tensor  # whether no other object has a better claim
+    goals: Tensor  # the score to learn
+
+
+def centres_inside(priors: Tensor, boxes: Tensor) -> Tensor:
+    """[N, P]."""
+    x, y = priors[:, 0].contiguous(), priors[:, 1].contiguous()
+    return (x >= boxes[:, 0:1]) & (y >= boxes[:, 1:2]) & (x <= boxes[:, 2:3]) & (y <= boxes[:, 3:4])
+
+
+def assign_aligned(
+    points: Tensor, strides: Tensor, boxes: Tensor, log_scores: Tensor, truth: Tensor, count: int = _CANDIDATES
+) -> Assignment:
+    """Task-aligned assignment (Feng et al., 2021), given each point's box and its [N, P] score for each true box."""
+    centres, sizes = (truth[:, :2] + truth[:, 2:]) / 2, truth[:, 2:] - truth[:, :2]
+    # The thinnest box still holds a cell's centre, on every level that may take it.
+    inside = _SPAN * strides >= sizes.amax(1, keepdim=True).clamp(max=_SPAN * strides[-1])
+    for axis in range(2):
+        inside &= 2 * (points[:, axis] - centres[:, axis, None]).abs() <= sizes[:, axis, None].maximum(strides)
+    ious = pairwise_iou(truth, boxes)
+    merit = (0.5 * log_scores + 6 * (ious + 1e-6).log()).masked_fill(~inside, -torch.inf)
+    merit, rows = merit.topk(min(count, len(boxes)))
+    ious = ious.gather(1, rows) * merit.isfinite()
+    best_claims = torch.zeros_like(boxes[:, 0]).scatter_reduce(0, rows.flatten(), ious.flatten(), "amax")
+    won = (ious > 0) & (ious == best_claims[rows])
+    merit = merit.masked_fill(~won, -1e4)
+    return Assignment(rows, won, (merit - merit.amax(1, keepdim=True)).exp() * (ious * won).amax(1, keepdim=True))
+
+
+def class_loss(logits: Tensor, rows: Tensor, labels: Tensor, goals: Tensor | None, ignored: Tensor) -> Tensor:
+    """Summed over [P, C] logits, except `ignored` rows. With no soft `goals`, it is focal (Lin et al., 2017)."""
+    counted, chosen = (~ignored).index_fill(0, rows, True), logits[rows, labels]
+    if goals is not None:
+        return (F.softplus(logits).sum(1) * counted).sum() - (goals * chosen).sum()
+
+    def miss(wrong: Tensor) -> Tensor:
+        return F.softplus(wrong) * wrong.sigmoid().square()
+
+    return 0.75 * ((miss(logits).sum(1) * counted).sum() - miss(chosen).sum()) + 0.25 * miss(-chosen).sum()
+
+
+def dice_loss(probabilities: Tensor, truth: Tensor) -> Tensor:
+    """For each row of cells."""
+    return 1 - (2 * (probabilities * truth).sum(1) + 1) / ((probabilities.square() + truth.square()).sum(1) + 1)

@@ -1,0 +1,173 @@
+"""FCOS, with a mask from each cell."""
+
+import math
+from functools import cache
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from instseg_ros.core.framing import Size
+from instseg_ros.models.base import Prediction, Query, Tensors, make_prediction
+from instseg_ros.models.pyramid import Lesson, Levels, PyramidConfig, PyramidModel, passing
+from instseg_ros.nn.units import Tower, by_cell, classifier, output
+from instseg_ros.ops.boxes import generalised_iou, grid_priors, pairwise_iou, relative
+from instseg_ros.ops.losses import Sums, Targets, assign_aligned, centres_inside, class_loss, dice_loss
+from instseg_ros.ops.masks import mask_grid
+from instseg_ros.ops.nms import select_boxes
+from instseg_ros.ops.rois import crop_boxes, paste_boxes
+
+from .masks import Bases, blend, decode_units, unit_channels
+
+_REACH = 8  # strides: the furthest box side that a level takes, under the paper's assignment
+_RADIUS = 1.5  # strides from an object's centre, likewise
+_CANDIDATES, _MASKS_EACH = 8, 3  # under the aligned one
+_MAX_MASKS = 64  # trained in a view
+
+
+class FcosConfig(PyramidConfig):
+    masks: Literal["units", "blended"]  # CRMask, or BlendMask++
+    class_convs: int = Field(4, ge=0, le=8)
+    box_convs: int = Field(4, ge=1, le=8)
+    mask_convs: int = Field(4, ge=1, le=8)  # in CRMask's own tower, or in the bases'
+    width: int = Field(256, ge=8, le=1024)
+    mask_width: int = Field(256, ge=8, le=1024)
+    deformable: bool = False  # the last convolution of each tower
+    rank: int = Field(5, ge=1, le=64)
+    side: int = Field(14, ge=2, le=112)  # of what the units decode to
+    unit_kernel: Literal[1, 3] = 3
+    bases: int = Field(4, ge=2, le=16)
+    blend_side: int = Field(56, ge=2, le=112)
+
+
+class Fcos(PyramidModel):
+    config_class = FcosConfig
+    config: FcosConfig
+
+    def __init__(self, config: FcosConfig) -> None:
+        super().__init__(config)
+        self._blends, norm = config.masks == "blended", config.group_norm
+
+        def tower(width: int, depth: int) -> Tower:
+            return Tower(config.channels, width, depth, norm, config.deformable)
+
+        self.class_tower, self.box_tower = (
+            tower(config.width, config.class_convs),
+            tower(config.width, config.box_convs),
+        )
+        self.classifier = classifier(self.class_tower.channels, len(config.class_names))
+        self.sides = output(config.width, 4, bias=1)  # logarithms of distances, in strides
+        self.centreness = output(config.width, 1)
+        self.scales = nn.Parameter(torch.ones(5))
+        channels = unit_channels(config.side, config.rank)
+        if self._blends:
+            self.bases = Bases(config.channels, config.mask_width, config.mask_convs, config.bases, norm)
+            self.attention = output(config.width, config.bases * channels, config.unit_kernel, spread=0.03)
+        else:
+            self.mask_tower = tower(config.mask_width, config.mask_convs)
+            self.units = output(config.mask_width, channels, config.unit_kernel, spread=0.03)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return ("logits", "sides", "centreness", "units", "bases")[: 4 + self._blends]
+
+    def heads(self, levels: Levels) -> Tensors:
+        hidden = [self.box_tower(level) for level in levels.features]
+        outputs = (
+            by_cell([self.classifier(self.class_tower(level)) for level in levels.features]),
+            by_cell([self.sides(each) * self.scales[level] for level, each in enumerate(hidden)]),
+            by_cell([self.centreness(each) for each in hidden]),
+        )
+        if self._blends:
+            return *outputs, by_cell([self.attention(each) for each in hidden]), self.bases(levels.maps)
+        return *outputs, by_cell([self.units(self.mask_tower(level)) for level in levels.features])
+
+    def decode(self, outputs: Tensors, query: Query) -> Prediction:
+        logits, sides, centreness, units, *bases = outputs
+        cells, floor = _cells(query.size, self.strides[0], logits.device), self.config.candidate_score
+        lowest, best = query.min_scores.clamp(min=floor), logits.amax(1).float()
+        rows = slice(None) if query.fixed else (best.sigmoid() > lowest.min()).nonzero()[:, 0]
+        scores = logits[rows].float().sigmoid() * centreness[rows].float().sigmoid()
+        boxes = relative(_boxes(sides[rows].float(), cells[rows]), query.size).clamp(0, 1)
+        scores, labels, kept = select_boxes(
+            boxes, scores * (scores > lowest), self.config.suppression(query.limit, query.fixed)
+        )
+        scores, order = passing(scores, labels, query, floor)
+        labels, kept = labels[order], kept[order]
+        patches = self._mask_logits(units[rows][kept].float(), boxes[kept], bases).sigmoid()
+        masks = paste_boxes(patches, boxes[kept], mask_grid(query.size))
+        return make_prediction(scores, labels, boxes[kept], masks, best)
+
+    def _mask_logits(self, units: Tensor, boxes: Tensor, bases: list[Tensor]) -> Tensor:
+        maps = decode_units(units, self.config.side, self.config.rank).float()
+        return blend(maps, bases[0].float(), boxes, self.config.blend_side) if bases else maps[:, 0]
+
+    def losses(self, levels: Levels, lesson: Lesson) -> list[Sums]:
+        views = zip(lesson.targets, *(each.unbind() for each in self.heads(levels)), strict=True)
+        return [self._view_losses(lesson, *view) for view in views]
+
+    def _view_losses(self, lesson: Lesson, targets: Targets, *outputs: Tensor) -> Sums:
+        logits, sides, centreness, units, *bases = outputs
+        cells = _cells(lesson.size, self.strides[0], logits.device)
+        logits, boxes = logits.float(), _boxes(sides.float(), cells)
+        if lesson.aligned:
+            log_scores = F.logsigmoid(logits.detach()[:, targets.labels].T)
+            chosen = assign_aligned(cells, cells[:, 2], boxes.detach(), log_scores, targets.boxes, _CANDIDATES)
+            owners, ranks = chosen.won.nonzero(as_tuple=True)
+            rows, weights, drawn = chosen.rows[owners, ranks], chosen.goals[owners, ranks], ranks < _MASKS_EACH
+            quality = pairwise_iou(boxes.detach()[rows, None], targets.boxes[owners, None])[:, 0, 0]
+        else:
+            rows, owners, weights = _assign_by_size(cells, targets.boxes)
+            quality, drawn = weights, weights > 0
+        ignored, count = centres_inside(cells, targets.ignored).any(0), weights.new_tensor(len(rows))
+        classes = class_loss(logits, rows, targets.labels[owners], weights if lesson.aligned else None, ignored)
+        overlap = generalised_iou(boxes[rows], targets.boxes[owners])
+        centring = F.binary_cross_entropy_with_logits(centreness[rows, 0].float(), quality, reduction="sum")
+
+        picked = drawn.nonzero()[:, 0]
+        picked = picked[:: len(picked) // _MAX_MASKS + 1]
+        # A mask is pasted into the predicted box, so that is where the aligned recipe learns it, once it is near.
+        frames = targets.boxes[owners[picked]]
+        if lesson.aligned:
+            frames = torch.where(quality[picked, None] > 0.5, boxes.detach()[rows[picked]], frames)
+        frames = relative(frames, lesson.size).clamp(0, 1)
+        masks = self._mask_logits(units[rows[picked]].float(), frames, bases)
+        truth = crop_boxes(targets.masks[owners[picked], None] / 255, frames, masks.shape[1]).flatten(1).float()
+        errors = F.binary_cross_entropy_with_logits(masks.flatten(1), truth, reduction="none").mean(1)
+        if lesson.aligned:
+            errors = errors + dice_loss(masks.flatten(1).sigmoid(), truth)
+        return {
+            "classes": (classes, weights.sum() if lesson.aligned else count),
+            "boxes": ((4 if lesson.aligned else 1) * (weights * (1 - overlap)).sum(), weights.sum()),
+            "centreness": (centring, count),
+            "masks": (2 * (weights[picked] * errors).sum(), weights[picked].sum()),
+        }
+
+
+@cache
+def _cells(size: Size, finest: int, device: torch.device) -> Tensor:
+    """[P, 3]: x, y and stride, in pixels. Never evicted, because a CUDA graph keeps its address."""
+    strides = (finest << level for level in range(5))
+    grids = [grid_priors(-(-size[0] // each), -(-size[1] // each), torch.full((1, 2), each)) for each in strides]
+    return (torch.cat(grids)[:, :3] * torch.tensor([size[1], size[0], 1])).to(device)
+
+
+def _boxes(sides: Tensor, cells: Tensor) -> Tensor:
+    distances = sides.clamp(max=math.log(64)).exp() * cells[:, 2:]
+    return torch.cat((cells[:, :2] - distances[:, :2], cells[:, :2] + distances[:, 2:]), 1)
+
+
+def _assign_by_size(cells: Tensor, truth: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """FCOS's: the positive cells, their objects, and their centre-ness. The smaller object takes a contested cell."""
+    points, strides = cells[:, :2], cells[:, 2]
+    before, after = points - truth[:, None, :2], truth[:, None, 2:] - points
+    near, far = before.minimum(after), before.maximum(after)
+    reach = far.amax(2) / (_REACH * strides)
+    fits = ((reach <= 1) | (strides == strides[-1])) & ((reach > 0.5) | (strides == strides[0]))
+    fits &= (near.amin(2) > 0) & ((far - near).amax(2) < 2 * _RADIUS * strides)
+    areas = (truth[:, 2:] - truth[:, :2]).prod(1, keepdim=True).expand_as(fits).masked_fill(~fits, torch.inf)
+    least, owners = F.pad(areas, (0, 0, 0, 1), value=torch.inf).min(0)
+    rows = least.isfinite().nonzero()[:, 0]
+    return rows, owners[rows], (near / far)[owners[rows], rows].prod(1).sqrt()

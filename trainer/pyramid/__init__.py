@@ -1,0 +1,1 @@
+"""Training every family that is a `PyramidModel`."""
