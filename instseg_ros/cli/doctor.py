@@ -8,6 +8,7 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
+from importlib.metadata import version
 
 import torch
 
@@ -18,6 +19,7 @@ from instseg_ros.core.errors import BackendError, InstsegError
 from instseg_ros.core.files import cache_folder, check_writable
 from instseg_ros.core.settings import BackendChoice, ModelChoice, add_options, read_options
 from instseg_ros.io.frames import read_image
+from instseg_ros.models.registry import model_class
 from instseg_ros.pipeline.probe import PROBE_PHOTO
 from instseg_ros.pipeline.segmenter import Segmenter
 
@@ -32,6 +34,7 @@ def run(arguments: Namespace) -> None:
         "GPU": _gpu,
         "TensorRT": lambda: "{0.__name__} {0.__version__}".format(import_tensorrt()),
         "OpenVINO": lambda: import_openvino().get_version(),
+        "SAM 2.1": _sam,
         "ROS 2": _ros,
         "cache": _cache,
     }
@@ -58,6 +61,11 @@ def _gpu() -> str:
     raise BackendError(
         f"torch (CUDA {torch.version.cuda}) sees none; if there is one, check nvidia-smi and the driver's version"
     )
+
+
+def _sam() -> str:
+    model_class("sam2")
+    return f"transformers {version('transformers')}"
 
 
 def _ros() -> str:

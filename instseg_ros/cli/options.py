@@ -26,7 +26,10 @@ def make_segmenter(arguments: Namespace, loaded: LoadedModel | None = None) -> S
     return Segmenter(loaded, **settings) if loaded else Segmenter(arguments.model, arguments.weights, **settings)
 
 
-def make_tracker(arguments: Namespace, frame: Image, loaded: LoadedModel | None = None) -> Tracker:
+def make_tracker(
+    arguments: Namespace, frame: Image, loaded: LoadedModel | None = None, seed_model: str = ""
+) -> Tracker:
     """With engines for frames like this one."""
     loaded = loaded or load_model(arguments.model, arguments.weights)
-    return Tracker(loaded, frame_size=frame.shape[:2], **read_options(arguments, BackendChoice, Tracking))
+    settings = read_options(arguments, BackendChoice, Tracking)
+    return Tracker(loaded, frame_size=frame.shape[:2], seed_model=seed_model, **settings)

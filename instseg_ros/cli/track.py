@@ -12,7 +12,7 @@ from instseg_ros.cli.options import make_tracker
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.files import check_writable
 from instseg_ros.core.instances import TrackState
-from instseg_ros.core.settings import BackendChoice, TrackerChoice, Tracking, add_options
+from instseg_ros.core.settings import BackendChoice, Seeding, TrackerChoice, Tracking, add_options
 from instseg_ros.io.drawing import draw_instances
 from instseg_ros.io.frames import Video, is_video
 from instseg_ros.io.sequences import named_frames, read_labels, write_labels
@@ -31,9 +31,17 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar=("X1", "Y1", "X2", "Y2"),
         help="An object's box in the first frame. It may be repeated.",
     )
+    seeds.add_argument(
+        "--click",
+        type=float,
+        nargs="+",
+        action="append",
+        metavar="X Y",
+        help="One or more points on an object in the first frame, for SAM. It may be repeated.",
+    )
     parser.add_argument("--output", type=Path, required=True, help="The folder for one indexed PNG of each frame.")
     parser.add_argument("--overlay", type=Path, metavar="MP4", help="Also draw the tracks into this video.")
-    add_options(parser, TrackerChoice, BackendChoice, Tracking)
+    add_options(parser, TrackerChoice, BackendChoice, Seeding, Tracking)
 
 
 def run(arguments: Namespace) -> None:
@@ -47,9 +55,11 @@ def run(arguments: Namespace) -> None:
     name, first = next(frames)
     labels = read_labels(arguments.seed) if arguments.seed else np.zeros(first.shape[:2], np.uint8)
     check_writable(output)
-    tracker = make_tracker(arguments, first)
+    tracker = make_tracker(arguments, first, seed_model=arguments.seed_model)
     for number, box in enumerate(arguments.box or (), 1):
         labels[tracker.mask_in_box(first, box)] = number
+    for number, clicks in enumerate(arguments.click or (), 1):
+        labels[tracker.mask_at(first, clicks)] = number
     tracker.seed(first, labels)
     write_labels(output / f"{name}.png", labels)
     count, started = 0, time.perf_counter()

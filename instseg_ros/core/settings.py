@@ -106,13 +106,19 @@ class TrackerChoice(ModelChoice):
     model: str = Field("frtm", description="A tracker's name, a YAML file or a .safetensors checkpoint.")
 
 
+class Seeding(StrictModel):
+    seed_model: str = Field(
+        "", description="A tracker, such as sam2, that turns boxes and clicks into masks. Empty leaves that to model."
+    )
+
+
 class Tracking(StrictModel):
     max_objects: int = Field(16, ge=1, le=64, description="The most tracks at once, not counting lost ones.")
     patience: int = Field(90, ge=0, le=100_000, description="A track that is unseen for more frames than this is lost.")
     online_updates: bool = Field(True, description="Whether tracks go on learning how their objects look.")
 
 
-class TrackerNodeSettings(Tracking, TrackerChoice, CameraNode):
+class TrackerNodeSettings(Tracking, Seeding, TrackerChoice, CameraNode):
     history: float = Field(5.0, ge=0, le=60, description="Seconds of frames to keep, for seeds that arrive late.")
     image_width: int = Field(
         640, ge=1, le=MAX_SIDE, description="With image_height, what to build engines for at start."

@@ -5,14 +5,17 @@ from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from instseg_ros.core.errors import InputError
 from instseg_ros.core.images import Image
 from instseg_ros.core.instances import TrackState
 from instseg_ros.models.base import Network, Stages
 
 USUAL_FRAME = 480, 640
+Points = NDArray[np.float64]  # [N, 2]: x and y in a frame's pixels
 
 
 class Engine(NamedTuple):
@@ -21,6 +24,7 @@ class Engine(NamedTuple):
     stages: Stages
     prepare: Callable[[Image], Tensor]  # from a frame of any size to the stages' input
     size: tuple[int, int]  # of that input
+    device: torch.device
 
 
 class Sighting(NamedTuple):
@@ -37,8 +41,12 @@ class Tracks(ABC):
         """Start tracks from uint8 masks of the frame's size, 255 on the object. If this fails, none is added."""
 
     @abstractmethod
-    def mask_in_box(self, bgr: Image, box: Image) -> NDArray[np.float32]:
-        """Probabilities for the object that a filled rectangle, given as a mask, surrounds."""
+    def mask_in_box(self, bgr: Image, corners: Points) -> NDArray[np.float32]:
+        """Probabilities for the object between a top left and a bottom right corner."""
+
+    def mask_at(self, bgr: Image, clicks: Points) -> NDArray[np.float32]:
+        """Probabilities for the object that the points lie on."""
+        raise InputError("this tracker cannot tell an object from a click; give a box, or set seed_model to sam2")
 
     @abstractmethod
     def step(self, bgr: Image, ids: Collection[int]) -> dict[int, Sighting]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from instseg_ros.core.errors import BackendError, InputError, InstsegError, ModelError, first_line
 from instseg_ros.core.images import Image, check_image
@@ -46,9 +46,13 @@ class Tracker:
         backend: str = "auto",
         precision: str = "auto",
         frame_size: tuple[int, int] = USUAL_FRAME,
+        seed_model: str | Path | None = None,
         **tracking: Any,
     ) -> None:
-        """`frame_size` is the (height, width) to build engines for now. Another shape builds its own when it comes."""
+        """`frame_size` is the (height, width) to build engines for now. Another shape builds its own when it comes.
+
+        `seed_model` is another tracker, which then turns boxes and clicks into masks for this one.
+        """
         self.settings = validate(Tracking, tracking)
         loaded = model if isinstance(model, LoadedModel) else load_model(model, weights)
         if not isinstance(loaded.model, TrackerModel):
@@ -62,6 +66,8 @@ class Tracker:
         self._lock = threading.RLock()
         self._use(compiled)
         _log.info("%s", self.backend_reason)
+        # It finds its own precision, since one model's INT8 ranges say nothing of another's.
+        self._seeder = Tracker(seed_model, backend=backend, frame_size=frame_size) if seed_model else None
 
     @property
     def states(self) -> dict[int, TrackState]:
@@ -107,21 +113,34 @@ class Tracker:
 
     def mask_in_box(self, bgr: Image, box: Sequence[float]) -> NDArray[np.bool_]:
         """The mask of the object that fills a box (x1, y1, x2, y2), to seed with."""
+        if self._seeder:
+            return self._seeder.mask_in_box(bgr, box)
         bgr = check_image(bgr)
         height, width = bgr.shape[:2]
         if len(box) != 4 or not np.isfinite(box).all():
             raise InputError(f"a box is four finite numbers, x1, y1, x2, y2, not {list(box)}")
-        left, top, right, bottom = np.clip(box, 0, (width, height) * 2).round().astype(int).tolist()
+        corners = np.clip(np.array(box, np.float64).reshape(2, 2), 0, (width, height))
+        left, top, right, bottom = corners.round().astype(int).ravel().tolist()
         if max(right - left, 0) * (bottom - top) < MIN_SEED_PIXELS:
             raise InputError(f"the box {list(box)} is empty, or outside the {width}x{height} frame")
-        inside, mask = np.zeros((height, width), np.uint8), np.zeros((height, width), np.bool_)
-        inside[top:bottom, left:right] = 255
+        inside = np.zeros((height, width), np.bool_)
+        inside[top:bottom, left:right] = True
         with self._lock, self._running(bgr) as tracks:
-            (crop,) = upsample_masks(tracks.mask_in_box(bgr, inside)[None], (height, width))
-        mask[crop.window] = crop.pixels()
-        if np.count_nonzero(mask) < MIN_SEED_PIXELS:
-            raise InputError(f"no object stands out in the box {list(box)}; give a mask")
-        return mask
+            return _seed_mask(tracks.mask_in_box(bgr, corners), inside, f"in the box {list(box)}")
+
+    def mask_at(self, bgr: Image, clicks: ArrayLike) -> NDArray[np.bool_]:
+        """The mask of the object that one or more points (x, y) lie on, to seed with."""
+        if self._seeder:
+            return self._seeder.mask_at(bgr, clicks)
+        bgr, numbers = check_image(bgr), np.array(clicks, np.float64).ravel()
+        height, width = bgr.shape[:2]
+        if not len(numbers) or len(numbers) % 2:
+            raise InputError(f"each click is two numbers, x and y, not {numbers.tolist()}")
+        points = numbers.reshape(-1, 2)
+        if not ((points >= 0) & (points < (width, height))).all():
+            raise InputError(f"a click of {points.tolist()} is outside the {width}x{height} frame")
+        with self._lock, self._running(bgr) as tracks:
+            return _seed_mask(tracks.mask_at(bgr, points), np.ones((height, width), np.bool_), f"at {points.tolist()}")
 
     def __call__(self, bgr: Image) -> Instances:
         """Every track in the next frame. One that is not tracked has an empty mask, score 0 and its last box."""
@@ -174,7 +193,10 @@ class Tracker:
     def _use(self, compiled: Compiled) -> None:
         backend, size = compiled.backend, compiled.shape.size
         engine = Engine(
-            compiled.stages, lambda bgr: backend.prepare(torch.from_numpy(bgr).to(backend.device), size), size
+            compiled.stages,
+            lambda bgr: backend.prepare(torch.from_numpy(bgr).to(backend.device), size),
+            size,
+            backend.device,
         )
         self._compiled = compiled
         self._tracks = self._model.tracks(engine, self.settings.online_updates, self.settings.patience)
@@ -222,3 +244,12 @@ class Tracker:
             self._tracks.remove(number)
         for old in [each for each, state in self.states.items() if state == TrackState.LOST][:-_MAX_LOST]:
             del self._entries[old]
+
+
+def _seed_mask(probabilities: NDArray[np.float32], allowed: NDArray[np.bool_], place: str) -> NDArray[np.bool_]:
+    (crop,) = upsample_masks(probabilities[None], (allowed.shape[0], allowed.shape[1]))
+    mask = np.zeros_like(allowed)
+    mask[crop.window] = crop.pixels() & allowed[crop.window]
+    if np.count_nonzero(mask) < MIN_SEED_PIXELS:
+        raise InputError(f"no object stands out {place}; give a mask")
+    return mask

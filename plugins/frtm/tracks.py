@@ -16,7 +16,7 @@ from torch import Tensor
 from instseg_ros.core.errors import BackendError
 from instseg_ros.core.images import Image
 from instseg_ros.core.instances import TrackState
-from instseg_ros.models.tracking import Engine, Sighting, Tracks
+from instseg_ros.models.tracking import Engine, Points, Sighting, Tracks
 
 from .augment import warped_pastes
 from .identity import Evidence, Identity
@@ -72,7 +72,10 @@ class FrtmTracks(Tracks):
         appearance = self._features(bgr)[0]
         self._tracks |= {number: self._start(bgr, appearance, self._shrink(mask)) for number, mask in masks.items()}
 
-    def mask_in_box(self, bgr: Image, box: Image) -> NDArray[np.float32]:
+    def mask_in_box(self, bgr: Image, corners: Points) -> NDArray[np.float32]:
+        (left, top), (right, bottom) = corners.round().astype(int)
+        box = np.zeros(bgr.shape[:2], np.uint8)
+        box[top:bottom, left:right] = 255
         appearance, reduced = self._features(bgr)
         inside = torch.from_numpy(self._shrink(box)).to(appearance.device) / 255
         target = TargetModel.random(appearance.shape[1], self._schedule.target_channels, appearance.device)
