@@ -14,9 +14,10 @@ from instseg_ros.core.process import tune_process
 # Each module has `add_arguments` and `run`. Only the chosen one is imported, which keeps `--help` quick.
 _COMMANDS = {
     "segment": ("instseg_ros.cli.segment", "segment an image, a folder of images, a video or a bag"),
-    "track": ("instseg_ros.cli.track", "follow objects through a video, from a mask or boxes in its first frame"),
+    "track": ("instseg_ros.cli.track", "follow objects through a video, from a mask, boxes or clicks"),
     "evaluate": ("instseg_ros.cli.evaluate", "measure accuracy on labelled data"),
     "export": ("instseg_ros.cli.export", "build engines ahead, calibrate INT8, or write a checkpoint or ONNX"),
+    "label": ("instseg_trainer.labelling.command", "draft labelme files with large models, for a person to correct"),
     "train": ("instseg_trainer.train_command", "train a model on labelme, COCO or DAVIS data"),
     "convert": ("instseg_trainer.convert_command", "write a labelme folder as one COCO file"),
     "fit-flow": ("instseg_trainer.flow.command", "add keyframe propagation to a YOLACT model, with no labels"),

@@ -1,13 +1,14 @@
 """Folders of labelme files."""
 
 import base64
+import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -23,8 +24,13 @@ from instseg_ros.io.frames import IMAGE_SUFFIXES, decode_image, find_files, read
 from .labelled import Complain, Labelled, Region, Source, clean_name, decode_as_labelled
 
 IGNORED = "__ignore__"  # labelme's name for an area that is neither object nor background
+MODEL_LABELLED = "model-labelled"  # a draft's flag, and the description of each shape that a model drew
+SAME_PICTURE = 8  # mean difference out of 255; labelme embeds a recompressed copy
+_BACKGROUND = "_background_"
+_SEAL = "instsegDraft"
 _MIN_PIXELS = 4
-_SAME_PICTURE = 8  # mean difference out of 255; labelme embeds a recompressed copy
+
+Shape = dict[str, Any]
 
 
 class _Shape(BaseModel, coerce_numbers_to_str=True):
@@ -34,6 +40,10 @@ class _Shape(BaseModel, coerce_numbers_to_str=True):
     group_id: str | None = None
     mask: str | None = None
 
+    @property
+    def kind(self) -> str:
+        return (self.shape_type or "polygon").strip().lower()
+
 
 class _File(BaseModel):
     shapes: list[Any] | None
@@ -41,6 +51,25 @@ class _File(BaseModel):
     imageData: str | None = None
     imageHeight: int | None = None
     imageWidth: int | None = None
+    flags: Any = None
+    is_draft: bool = False
+
+
+class Labelme(NamedTuple):
+    path: Path
+    shapes: list[Any]  # as they were saved
+    flags: dict[str, bool]
+    image: Image
+    stored_path: str
+    is_unchecked: bool  # a model labelled it, and nobody has saved it since
+
+    def image_file(self) -> Path | None:
+        """A file that holds the image as it was labelled."""
+        with suppress(InputError):
+            found = _find_image(self.stored_path, self.path)
+            if difference(read_image(found), self.image) < SAME_PICTURE:
+                return found
+        return None
 
 
 def labelme_source(folder: Path) -> Source:
@@ -48,21 +77,65 @@ def labelme_source(folder: Path) -> Source:
 
 
 def _read(folder: Path, complain: Complain) -> Iterator[Labelled]:
+    unchecked = 0
     for path in find_files([folder], frozenset({".json"})):
         try:
-            file = _parse(path)
-            image = _image(file, path)
-        except (ValueError, OSError) as error:
-            complain(f"{path}: left out: {error}")
+            file = read_labelme(path)
+        except InputError as error:
+            complain(str(error))
             continue
-        regions = _regions(path, file.shapes or [], image.shape[:2], complain)
+        unchecked += file.is_unchecked
+        regions = to_regions(path, file.shapes, file.image.shape[:2], complain)
         name = clean_name(path.relative_to(folder).with_suffix("").as_posix())
-        yield Labelled(name, image, regions, find_file=partial(_file_of, image, file.imagePath or "", path))
+        yield Labelled(name, file.image, regions, find_file=file.image_file)
+    if unchecked:
+        complain(f"{folder}: {unchecked} files are {MODEL_LABELLED} drafts that nobody has corrected; they are used")
 
 
-def _parse(path: Path) -> _File:
+def read_labelme(path: Path) -> Labelme:
     try:
-        return _File.model_validate(json.loads(path.read_bytes()))
+        file = parse_labelme(path)
+        image = _image(file, path)
+    except (ValueError, OSError) as error:
+        raise InputError(f"{path}: left out: {error}") from error
+    flags = file.flags if isinstance(file.flags, dict) else {}
+    return Labelme(
+        path, file.shapes or [], flags, image, file.imagePath or "", file.is_draft and MODEL_LABELLED in flags
+    )
+
+
+def seal_draft(content: dict[str, Any], recipe: str) -> dict[str, Any]:
+    """Add a digest of everything else, which any later change breaks. `recipe` stands for how it was made."""
+    rest = {name: value for name, value in content.items() if name != _SEAL}
+    digest = hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
+    return rest | {_SEAL: {"recipe": recipe, "sha256": digest}}
+
+
+def draft_recipe(content: Any) -> str | None:
+    """None unless the content is just as it was sealed."""
+    with suppress(KeyError, TypeError):
+        if seal_draft(content, recipe := content[_SEAL]["recipe"]) == content:
+            return str(recipe)
+    return None
+
+
+def difference(first: Image, second: Image) -> float:
+    return cv2.norm(first, second, cv2.NORM_L1) / first.size if first.shape == second.shape else np.inf
+
+
+def object_rectangle(fields: Any) -> list[float] | None:
+    """The box of a shape that is a rectangle around an object."""
+    with suppress(ValidationError):
+        shape = _Shape.model_validate(fields)
+        if shape.kind == "rectangle" and shape.points and clean_name(shape.label) not in ("", IGNORED, _BACKGROUND):
+            return [*np.min(shape.points, 0).tolist(), *np.max(shape.points, 0).tolist()]
+    return None
+
+
+def parse_labelme(path: Path) -> _File:
+    try:
+        content = json.loads(path.read_bytes())
+        return _File.model_validate(content).model_copy(update={"is_draft": draft_recipe(content) is not None})
     except ValidationError as error:
         raise InputError(f"it is not a labelme file ({describe_invalid(error)})") from error
     except UnicodeDecodeError as error:
@@ -76,14 +149,6 @@ def _image(file: _File, path: Path) -> Image:
     if file.imageData:  # labelme embeds the pixels as it showed them
         return decode_as_labelled(base64.b64decode(file.imageData), size, upright=False)
     return decode_as_labelled(_find_image(file.imagePath or "", path).read_bytes(), size, upright=True)
-
-
-def _file_of(image: Image, stored: str, path: Path) -> Path | None:
-    with suppress(InputError):
-        beside = read_image(found := _find_image(stored, path))
-        if beside.shape == image.shape and cv2.absdiff(beside, image).mean() < _SAME_PICTURE:
-            return found
-    return None
 
 
 def _find_image(stored: str, path: Path) -> Path:
@@ -101,7 +166,7 @@ def _find_image(stored: str, path: Path) -> Path:
     raise InputError(f"it embeds no image, and {stored!r} is not beside it")
 
 
-def _regions(path: Path, shapes: list[Any], size: tuple[int, ...], complain: Complain) -> list[Region]:
+def to_regions(path: Path, shapes: list[Any], size: tuple[int, ...], complain: Complain) -> list[Region]:
     parts: defaultdict[tuple[str, str | int], list[MaskCrop]] = defaultdict(list)
     for number, fields in enumerate(shapes, 1):
         try:
@@ -113,7 +178,7 @@ def _regions(path: Path, shapes: list[Any], size: tuple[int, ...], complain: Com
         try:
             if not name:
                 raise InputError("it has no label")
-            if name != "_background_":
+            if name != _BACKGROUND:
                 crop = _draw(shape, size)
                 parts[name, shape.group_id or number].append(crop)
         except ValueError as error:
@@ -132,7 +197,7 @@ def _union(crops: list[MaskCrop], size: tuple[int, ...]) -> MaskCrop:
 
 def _draw(shape: _Shape, size: tuple[int, ...]) -> MaskCrop:
     """With PIL, as labelme's own exporters do, on a canvas no larger than the shape."""
-    kind, points = (shape.shape_type or "polygon").strip().lower(), np.array(shape.points).reshape(-1, 2)
+    kind, points = shape.kind, np.array(shape.points).reshape(-1, 2)
     if kind not in ("polygon", "oriented_rectangle", "rotation", "rectangle", "circle", "mask"):
         raise InputError(f"a {kind} has no area")
     is_polygon = kind not in ("rectangle", "circle", "mask")

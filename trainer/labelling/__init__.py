@@ -1,0 +1,1 @@
+"""Drafting labelme files with large models, for a person to correct."""
