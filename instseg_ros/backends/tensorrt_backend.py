@@ -30,12 +30,15 @@ def import_tensorrt() -> Any:
 
 
 def export_for_tensorrt(build: Build, precision: str) -> bytes:
+    import onnx
+
     from instseg_ros.backends.onnx_export import export_onnx
     from instseg_ros.backends.quantise import Int8Scheme
 
-    return export_onnx(
-        build, half=precision != "fp32", int8=Int8Scheme(unsigned=False) if precision == "int8" else None
-    )
+    graph = export_onnx(build, precision != "fp32", Int8Scheme(unsigned=False) if precision == "int8" else None)
+    if any(node.op_type == "NonMaxSuppression" for node in onnx.load_from_string(graph).graph.node):
+        raise BackendError("a CUDA graph cannot record the NMS inside this graph; export it without nms=True")
+    return graph
 
 
 class EngineBuilder:

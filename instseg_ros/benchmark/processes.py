@@ -17,9 +17,10 @@ from instseg_ros.benchmark.timings import Report
 from instseg_ros.core.errors import InstsegError
 from instseg_ros.core.transport import THIS_MACHINE_ONLY, large_image_transport
 from instseg_ros.io.writing import video_writer
+from instseg_ros.pipeline.compilation import REFERENCE
 
 Settings = dict[str, Any]
-PLAIN = {"backend": "torch", "precision": "fp32", "keyframe_interval": 1}
+PLAIN = {"backend": REFERENCE, "precision": "fp32", "keyframe_interval": 1}
 _FIRST_RESULT = """
 import json, sys, time, numpy
 from instseg_ros import Segmenter

@@ -7,6 +7,8 @@ from instseg_ros.benchmark.python_api import EIGHT_CAMERAS, FEW, LARGEST, MANY
 from instseg_ros.benchmark.scenes import Case
 from instseg_ros.benchmark.timings import Report
 
+_TORCH = "torch fp32"
+
 
 class Target(NamedTuple):
     measure: str
@@ -21,7 +23,7 @@ class Target(NamedTuple):
 
 def judge(report: Report, authors_ms: float | None = None) -> Iterator[Target]:
     """Only what the report measured is judged."""
-    usual = str(Case())
+    usual, plain = str(Case()), report.get("plain", _TORCH)
 
     def mean(case: Case, path: str = "chosen") -> float:
         return report["python"][str(case)][path]["mean"]
@@ -29,12 +31,12 @@ def judge(report: Report, authors_ms: float | None = None) -> Iterator[Target]:
     if report["on_gpu"]:
         yield Target("GPU: ms a frame (the bound is for an H100)", mean(Case()), 1.2)
         yield Target("GPU: frames a second, eight cameras", 1000 / mean(EIGHT_CAMERAS), 2500, at_least=True)
-    else:
+    elif plain == _TORCH:
         yield Target("CPU: times faster than plain torch fp32", mean(Case(), "plain") / mean(Case()), 8, at_least=True)
     if authors_ms:
         yield Target("times faster than the authors' code", authors_ms / mean(Case()), 10, at_least=True)
     if choices := report.get("accuracy"):
-        yield Target("mask AP lost", choices["torch fp32"]["mask_ap"] - choices[report["chosen"]]["mask_ap"], 1)
+        yield Target("mask AP lost", choices[plain]["mask_ap"] - choices[report["chosen"]]["mask_ap"], 1)
     if (ros := report.get("ros")) and not report["on_gpu"]:
         yield Target(
             "ROS over the Python call, %", 100 * (ros[usual]["chosen"]["mean"] / ros[usual]["python"]["mean"] - 1), 5

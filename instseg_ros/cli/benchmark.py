@@ -21,6 +21,7 @@ from instseg_ros.io.sample import sample_clip
 from instseg_ros.io.writing import write_json
 from instseg_ros.models.loading import LoadedModel, load_model
 from instseg_ros.models.tracking import TrackerModel
+from instseg_ros.pipeline.compilation import REFERENCE
 from instseg_ros.pipeline.segmenter import Segmenter
 from instseg_ros.pipeline.tracker import Tracker
 
@@ -65,10 +66,11 @@ def run(arguments: Namespace) -> None:
         raise InstsegError(f"missed: {'; '.join(missed)}")
 
 
-def _describe(chosen: Segmenter | Tracker) -> Report:
+def _describe(chosen: Segmenter | Tracker, plain: Segmenter | Tracker) -> Report:
     return {
         "machine": torch.cuda.get_device_name() if chosen.is_on_gpu else f"{os.cpu_count()} {platform.machine()} cores",
         "chosen": f"{chosen.backend} {chosen.precision}",
+        "plain": f"{plain.backend} {plain.precision}",
         "on_gpu": chosen.is_on_gpu,
     }
 
@@ -76,8 +78,8 @@ def _describe(chosen: Segmenter | Tracker) -> Report:
 def _measure_tracker(arguments: Namespace, loaded: LoadedModel) -> Report:
     footage = Footage(arguments.input or sample_clip())
     chosen = Tracker(loaded, backend=arguments.backend, precision=arguments.precision)
-    plain = Tracker(loaded, backend="torch", precision="fp32")
-    report = _describe(chosen) | {"python": time_tracking(chosen, plain, footage, arguments.rounds)}
+    plain = Tracker(loaded, backend=REFERENCE, precision="fp32")
+    report = _describe(chosen, plain) | {"python": time_tracking(chosen, plain, footage, arguments.rounds)}
     if "memory" not in arguments.skip:
         report["growth"] = measure_growth(chosen, footage, arguments.rounds)
     return report
@@ -88,8 +90,8 @@ def _measure(arguments: Namespace, loaded: LoadedModel) -> Report:
     clip, rounds = arguments.input or sample_clip(), arguments.rounds
     footage = Footage(clip)
     chosen = Segmenter(loaded, backend=arguments.backend, precision=arguments.precision)
-    plain = Segmenter(loaded, backend="torch", precision="fp32")
-    report = _describe(chosen) | {
+    plain = Segmenter(loaded, backend=REFERENCE, precision="fp32")
+    report = _describe(chosen, plain) | {
         "python": time_python_api(chosen, plain, footage, arguments.keyframe_interval, rounds)
     }
     parts = {
@@ -107,7 +109,7 @@ def _measure(arguments: Namespace, loaded: LoadedModel) -> Report:
 
 
 def _print(report: Report) -> None:
-    print(f"\n{report['chosen']} against plain torch fp32, on {report['machine']}; ms a frame")
+    print(f"\n{report['chosen']} against plain {report['plain']}, on {report['machine']}; ms a frame")
     for key, title in (("python", "Python API"), ("cli", "command line"), ("ros", "ROS, publish to receipt")):
         if key in report:
             print(f"\n{title:28}" + ("    mean  median     p99   plain   ratio" if report[key] else "not installed"))

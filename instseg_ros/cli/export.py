@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from instseg_ros.backends.openvino_backend import OpenVinoBackend
 from instseg_ros.backends.tensorrt_backend import export_for_tensorrt
-from instseg_ros.core.errors import BackendError, InputError
+from instseg_ros.core.errors import InputError
 from instseg_ros.core.files import cache_folder, write_atomically
 from instseg_ros.core.settings import BackendChoice, ModelChoice, add_options
 from instseg_ros.io.frames import sample_images
@@ -15,8 +15,9 @@ from instseg_ros.models.checkpoint import check_checkpoint_name
 from instseg_ros.models.loading import LoadedModel, load_model
 from instseg_ros.models.tracking import USUAL_FRAME
 from instseg_ros.pipeline.calibration import CALIBRATION_IMAGES, calibrate
-from instseg_ros.pipeline.compilation import NOT_CALIBRATED, Compiler
+from instseg_ros.pipeline.compilation import NO_ONNX_INT8, Compiler
 
+_OTHER_FRAMES = USUAL_FRAME[::-1], (720, 1280), (1280, 720)
 _EXPORTERS = {
     "tensorrt": export_for_tensorrt,
     "openvino": lambda build, precision: OpenVinoBackend(precision).export(build),
@@ -47,6 +48,8 @@ def run(arguments: Namespace) -> None:
     if arguments.output:
         check_checkpoint_name(arguments.output)
     loaded = load_model(arguments.model, arguments.weights)
+    if arguments.calibrate and loaded.is_imported:
+        raise InputError(f"{NO_ONNX_INT8}; leave --calibrate out")
     if arguments.calibrate:
         images = sample_images(arguments.calibrate, CALIBRATION_IMAGES)
         loaded.calibration = calibrate(loaded.model, tqdm(images, "calibrating", unit="image", disable=None))
@@ -58,14 +61,15 @@ def run(arguments: Namespace) -> None:
     if not (arguments.output or arguments.onnx):
         compiler = Compiler(loaded)
         compiled, reason = compiler.choose(backend, precision)
-        compiler.compile(compiled.backend, compiler.shape(compiled.backend.precision, USUAL_FRAME[::-1]))
+        shapes = {compiler.shape(compiled.backend.precision, frame) for frame in _OTHER_FRAMES}
+        for shape in shapes - {compiled.shape}:
+            compiler.compile(compiled.backend, shape)
         print(f"{reason}\nengines are in {cache_folder()}")
 
 
 def _write_graphs(loaded: LoadedModel, backend: str, precision: str, folder: Path) -> None:
-    if precision == "int8" and not loaded.calibration:
-        raise BackendError(NOT_CALIBRATED)
     compiler = Compiler(loaded)
+    compiler.check_possible(backend, precision)
     for name, build in compiler.builds(compiler.shape(precision)).items():
         path = folder / f"{name}.{precision}.onnx"
         write_atomically(path, _EXPORTERS[backend](build, precision))

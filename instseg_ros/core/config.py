@@ -87,6 +87,6 @@ def _locate(model: str) -> Path:
     if Path(model).suffix.lower() in (".yaml", ".yml"):
         return Path(model).expanduser()
     raise ModelError(
-        f"unknown model {model!r}: give a YAML file, a .safetensors checkpoint or one of {', '.join(model_names())}. "
+        f"unknown model {model!r}: give a YAML, .safetensors or .onnx file, or one of {', '.join(model_names())}. "
         "A .pth file goes in `weights`, with its layout's name as `model`"
     )

@@ -31,7 +31,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 
 
 class ModelChoice(StrictModel):
-    model: str = Field("yolactedge", description="A model's name, a YAML file or a .safetensors checkpoint.")
+    model: str = Field("yolactedge", description="A model's name, or a YAML, .safetensors or .onnx file.")
     weights: str = Field("", description="A weights file or hub name. Empty takes the model's own.")
 
 

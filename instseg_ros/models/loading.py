@@ -13,14 +13,22 @@ from torch import Tensor
 from instseg_ros.core.config import merge_fields, model_names, read_model_file
 from instseg_ros.core.errors import ModelError, describe_invalid
 from instseg_ros.models.base import Network
-from instseg_ros.models.checkpoint import BackboneSource, Header, Loan, digest_tensors, read_checkpoint, write_checkpoint
+from instseg_ros.models.checkpoint import (
+    BackboneSource,
+    Header,
+    Loan,
+    digest_tensors,
+    read_checkpoint,
+    write_checkpoint,
+)
 from instseg_ros.models.hub import HUB, locate_weights
-from instseg_ros.models.registry import model_class
+from instseg_ros.models.registry import import_onnx, model_class
 from instseg_ros.nn.stage import Calibration
 
 _log = logging.getLogger(__name__)
 # All that a named model adds to a checkpoint that describes itself: a mismatch here is refused.
 _ARCHITECTURE = ("family", "backbone")
+_ONNX = ".onnx"
 
 
 @dataclass
@@ -28,12 +36,15 @@ class LoadedModel:
     model: Network
     calibration: Calibration = field(default_factory=dict)
     backbone: BackboneSource | None = None
+    is_imported: bool = False  # from an ONNX file, so its weights are not torch's
 
     def save(self, path: Path, self_contained: bool = True, lender: str = "") -> None:
         """Write a checkpoint. Unless it is to be self-contained, a hub backbone stays a reference.
 
         So do the tensors that the `lender`'s file also has. Only files that are released together may rely on that.
         """
+        if self.is_imported:
+            raise ModelError("an ONNX model cannot be written as a checkpoint; its own file needs no network")
         backbone = None if self_contained else self.backbone
         tensors = {
             name: tensor
@@ -42,7 +53,9 @@ class LoadedModel:
         }
         config = self.model.config.model_dump(mode="json")
         loan = _borrow(tensors, lender) if lender else None
-        write_checkpoint(path, tensors, Header(config=config, calibration=self.calibration, backbone=backbone, loan=loan))
+        write_checkpoint(
+            path, tensors, Header(config=config, calibration=self.calibration, backbone=backbone, loan=loan)
+        )
 
 
 def _borrow(tensors: dict[str, Tensor], lender: str) -> Loan:
@@ -65,7 +78,7 @@ def _read(reference: str) -> dict[str, Tensor]:
 
 
 def load_model(model: str | Path = "yolactedge", weights: str | Path | None = None) -> LoadedModel:
-    if Path(model).suffix.lower() == ".safetensors":
+    if Path(model).suffix.lower() in (".safetensors", _ONNX):
         if weights:
             raise ModelError(f"{model} is a checkpoint with its own weights; leave `weights` empty")
         model, weights, fields = str(model), str(model), {}
@@ -73,8 +86,16 @@ def load_model(model: str | Path = "yolactedge", weights: str | Path | None = No
         fields = read_model_file(model)
     default_weights = fields.pop("weights", None)
     if not (weights or default_weights):
-        raise ModelError(f"model {model} names no weights; give a file as `weights`, or train it with `instseg train --start backbone`")
+        raise ModelError(
+            f"model {model} names no weights; give a file as `weights`, or train it with "
+            "`instseg train --start backbone`"
+        )
     path = locate_weights(_expand_hub_name(str(weights or default_weights)))
+    if path.suffix.lower() == _ONNX:
+        if str(model).lower() in model_names():
+            raise ModelError(f"{path} is a whole model, not weights for {model}; give it as `model`")
+        fields.pop("description", None)
+        return LoadedModel(import_onnx(path, fields), is_imported=True)
     tensors, header = read_checkpoint(path)
 
     if header is not None:

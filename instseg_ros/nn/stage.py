@@ -38,6 +38,10 @@ class Stage(nn.Module):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return self.function(*inputs)
 
+    def comparable(self, outputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
+        """By name, what must agree between two engines. Rows are along the last axis."""
+        return dict(zip(self.outputs, outputs, strict=True))
+
 
 def fold_batch_norms(model: nn.Module) -> None:
     """Merge each batch norm into the convolution that was registered just before it."""

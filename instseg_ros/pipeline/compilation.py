@@ -1,4 +1,4 @@
-"""Choosing a backend and precision, and proving that they give torch's results before they serve."""
+"""Choosing a backend and precision, and proving that they give the reference's results before they serve."""
 
 import hashlib
 import inspect
@@ -28,6 +28,8 @@ from instseg_ros.pipeline.probe import PROBE_PHOTO, Shape, Trace, check_agreemen
 
 BACKENDS: dict[str, type[Backend]] = {each.name: each for each in (TensorRtBackend, OpenVinoBackend, TorchBackend)}
 NOT_CALIBRATED = "the checkpoint has no INT8 calibration; `instseg export --calibrate IMAGES --output FILE` adds one"
+NO_ONNX_INT8 = "ONNX models are not calibrated for INT8"
+REFERENCE = "reference"  # as a backend: whichever the start-up check compares with
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Compiler:
 
     def __init__(self, loaded: LoadedModel) -> None:
         self._model, self._calibration = loaded.model, loaded.calibration
+        self._is_imported = loaded.is_imported
+        self.reference = OpenVinoBackend.name if loaded.is_imported else TorchBackend.name
 
     def shape(self, precision: str, frame: Size = USUAL_FRAME, batch: int = 1) -> Shape:
         """fp32 is the reference, and always takes the input that the model's authors would give it."""
@@ -57,9 +61,15 @@ class Compiler:
     def builds(self, shape: Shape) -> dict[str, Build]:
         return self._builds(self._model, shape, self._reference(shape))
 
+    def check_possible(self, backend: str, precision: str) -> None:
+        """Whether the model allows this choice, on any machine."""
+        if self._is_imported and backend == TorchBackend.name:
+            raise BackendError("torch cannot run an ONNX model; tensorrt and openvino can")
+        if precision == "int8" and not self._calibration:
+            raise BackendError(NO_ONNX_INT8 if self._is_imported else NOT_CALIBRATED)
+
     def compile(self, backend: Backend, shape: Shape) -> Compiled:
-        if backend.precision == "int8" and not self._calibration:
-            raise BackendError(NOT_CALIBRATED)
+        self.check_possible(backend.name, backend.precision)
         reference = self._reference(shape)
         try:
             model = cast(Network, backend.adapt(self._model))
@@ -68,7 +78,7 @@ class Compiler:
         except RuntimeError as error:
             raise BackendError(f"it failed to start: {' '.join(str(error).split())[:400]}") from error
         expected = cached("probe", (self.key, shape), lambda: safetensors.torch.save(reference().samples))
-        error_size = check_agreement(samples, safetensors.torch.load(expected), backend.precision)
+        error_size = check_agreement(samples, safetensors.torch.load(expected), backend.precision, self.reference)
         return Compiled(model, backend, stages, shape, error_size)
 
     def choose(self, backend: str, precision: str, shape: Shape | None = None) -> tuple[Compiled, str]:
@@ -78,19 +88,20 @@ class Compiler:
         def refused() -> str:
             return "; ".join(f"{', '.join(choices)}: {cause}" for cause, choices in refusals.items())
 
-        for kind, candidate in _candidates(backend, precision):
+        for kind, candidate in _candidates(self.reference if backend == REFERENCE else backend, precision):
             label = f"{kind.name} {candidate}"
             try:
                 compiled = self.compile(kind(candidate), shape or self.shape(candidate))
             except BackendError as error:
                 refusals.setdefault(str(error), []).append(label)
                 continue
-            reason = f"using {label} on {compiled.backend.device.type}, within {compiled.probe_error:.1%} of torch fp32"
+            agreement = f"within {compiled.probe_error:.1%} of {self.reference} fp32"
+            reason = f"using {label} on {compiled.backend.device.type}, {agreement}"
             return compiled, f"{reason}. Passed over {refused()}" if refusals else reason
         raise BackendError(f"cannot use {refused()}")
 
     def _reference(self, shape: Shape) -> Callable[[], Trace]:
-        """torch fp32 on the probe photo, run only if the cache lacks something."""
+        """The stages themselves in fp32 on the probe photo, run only if the cache lacks something."""
         return cache(lambda: trace_stages(self._model, self._model.stages(), TorchBackend("fp32", "cpu"), shape))
 
     def _builds(self, model: Network, shape: Shape, reference: Callable[[], Trace]) -> dict[str, Build]:
@@ -108,7 +119,10 @@ class Compiler:
         ]
         layers = {type(each) for each in self._model.modules() if not type(each).__module__.startswith("torch.")}
         layers |= {kind for kind in type(self._model).__mro__ if issubclass(kind, Network)}
-        sources += sorted({Path(inspect.getfile(trace_stages)), *(Path(inspect.getfile(each)) for each in layers)})
+        files = {Path(inspect.getfile(trace_stages)), *(Path(inspect.getfile(each)) for each in layers)}
+        if self._is_imported:  # functions rewrite its graph, not layers
+            files |= set(Path(inspect.getfile(type(self._model))).parent.glob("*.py"))
+        sources += sorted(files)
         settings = self._model.config.model_dump_json(), self._calibration
         digest = hashlib.sha256(repr((digest_tensors(self._model.state_dict()), settings)).encode())
         for file in (*sources, PROBE_PHOTO):

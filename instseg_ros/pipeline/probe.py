@@ -1,4 +1,4 @@
-"""Running every stage once on a photo, to learn its shapes and to compare an engine with torch."""
+"""Running every stage once on a photo, to learn its shapes and to compare an engine with the reference."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -49,7 +49,7 @@ def trace_stages(
     def record(name: str, *inputs: Tensor) -> tuple[Tensor, ...]:
         outputs = stages[name](*inputs)
         trace.inputs[name] = inputs
-        for output, tensor in zip(definitions[name].outputs, outputs, strict=True):
+        for output, tensor in definitions[name].comparable(outputs).items():
             rows = tensor.reshape(-1, tensor.shape[-1])
             trace.samples[f"{name}/{output}"] = (
                 rows[:: len(rows) // _SAMPLED_ROWS | 1].to("cpu", torch.float32, copy=True).contiguous()
@@ -71,14 +71,16 @@ def trace_stages(
     return trace
 
 
-def check_agreement(samples: Mapping[str, Tensor], reference: Mapping[str, Tensor], precision: str) -> float:
+def check_agreement(
+    samples: Mapping[str, Tensor], reference: Mapping[str, Tensor], precision: str, source: str = "torch"
+) -> float:
     """Return the worst relative error, or raise if it is more than `precision` explains."""
     worst = 0.0
     for name, expected in reference.items():
         error = float((samples[name] - expected).norm() / ((expected - expected.mean(0)).norm() + 1e-6))
         if not error <= TOLERANCES[precision]:
             raise BackendError(
-                f"it failed the start-up check: {name} differs from torch fp32 by {error:.0%} on the probe photo, "
+                f"it failed the start-up check: {name} differs from {source} fp32 by {error:.0%} on the probe photo, "
                 f"where {TOLERANCES[precision]:.0%} is allowed"
             )
         worst = max(worst, error)

@@ -12,6 +12,7 @@ from instseg_ros.core.images import Image, check_image
 from instseg_ros.core.instances import Instances
 from instseg_ros.core.settings import DEFAULT_KEYFRAME_INTERVAL, Selection, validate
 from instseg_ros.models.base import Model, Tensors
+from instseg_ros.models.finishing import FinishingModel
 from instseg_ros.models.loading import LoadedModel, load_model
 from instseg_ros.models.tracking import USUAL_FRAME
 from instseg_ros.pipeline.compilation import Compiler
@@ -47,6 +48,7 @@ class Segmenter:
         self.backend, self.precision = compiled.backend.name, compiled.backend.precision
         self.is_on_gpu = compiled.backend.device.type == "cuda"
         self._warp_limit = loaded.model.warp_limit
+        self._finish = loaded.model.finish if isinstance(loaded.model, FinishingModel) else None
         self._backend = compiled.backend
         self._runners = {compiled.shape: Runner(compiled)}
         self._lock = threading.Lock()  # engines and graphs reuse their buffers
@@ -83,7 +85,8 @@ class Segmenter:
         """The step that streams are built on."""
         runner = self._runner((frames[0].shape[0], frames[0].shape[1]), len(frames))
         with self._lock:
-            return runner.run(frames, self.selection, memory, remember)
+            outcome = runner.run(frames, self.selection, memory, remember)
+        return outcome._replace(results=list(map(self._finish, outcome.results))) if self._finish else outcome
 
     def _runner(self, frame: Size, batch: int) -> Runner:
         shape = self._compiler.shape(self.precision, frame, batch)
