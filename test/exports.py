@@ -44,6 +44,10 @@ class _Yolo(_Colours):
         masses = torch.eye(3)[:, :, None, None].expand(-1, -1, _WINDOW, _WINDOW)
         moments = torch.stack((offsets, offsets.T))[:, None].expand(-1, 3, -1, -1)
         self.register_buffer("kernel", torch.cat((masses, moments)) / _WINDOW**2)
+        self.register_buffer("cells", torch.eye(12).reshape(12, 3, 2, 2))
+        self.register_buffer("shift", F.pad(torch.eye(12)[:, :, None, None], (2, 0, 2, 0)))
+        self.register_buffer("last", 8 * self.shift[:3, :3])
+        self.register_buffer("bias", torch.full((3,), -4.0))
         grids = [self._anchors(SIDE // stride, SIDE // stride, stride) for stride in strides]
         self.register_buffer("anchors", None if dynamic else torch.cat(grids, 1)[None])
 
@@ -51,6 +55,12 @@ class _Yolo(_Colours):
     def _anchors(rows, columns, stride):
         y, x = torch.meshgrid(*(torch.arange(n, dtype=torch.float32) + 0.5 for n in (rows, columns)), indexing="ij")
         return stride * torch.stack((x, y)).reshape(2, -1)
+
+    def _protonet(self, colours):
+        """Layers as in the real one. Each 3x3 kernel undoes a shift, so a crop must be as wide as they reach."""
+        features = F.conv2d(F.pad(colours, (3, -3, 3, -3)), self.cells, stride=2)
+        upsampled = F.conv_transpose2d(F.conv2d(features, self.shift, padding=1).relu(), self.cells, stride=2)
+        return F.conv2d(upsampled, self.last, self.bias, padding=1)
 
     def forward(self, images):
         colours, levels, grids = super().forward(images), [], []
@@ -66,7 +76,8 @@ class _Yolo(_Colours):
         anchors = torch.cat(grids, 1)[None] if self.anchors is None else self.anchors
         centres, shares = anchors + moments / (total - 0.019), masses / (total - 0.019)
         halves = (24 + (GREEN_BOX - 24) * shares[:, 1:2]).expand(-1, 2, -1)
-        scores, prototypes = (40 * (masses - 0.28)).sigmoid(), 8 * colours - 4
+        scores = (40 * (masses - 0.28)).sigmoid()
+        prototypes = 8 * colours - 4 if self.end_to_end else self._protonet(colours)
         coefficients = masses / total
         if not self.end_to_end:
             return torch.cat((centres, 2 * halves, scores, coefficients), 1), prototypes

@@ -14,20 +14,20 @@ from instseg_ros.nn.stage import Stage
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-IMAGE = "served_image"
-
 
 class OnnxStage(Stage):
-    """Takes one [1, H, W, 3] image. torch cannot run the graph, so calling the stage runs it on OpenVINO in fp32."""
+    """Takes one [1, H, W, C] tensor. torch cannot run the graph, so calling the stage runs it on OpenVINO in fp32."""
 
     def __init__(
         self,
         model: nn.Module,
         graph: "Callable[[Size], ModelProto]",
+        source: str,
         outputs: tuple[str, ...],
-        comparable: Callable[..., dict[str, Tensor]],
+        comparable: Callable[..., dict[str, Tensor]] | None = None,
+        takes_crops: bool = False,
     ) -> None:
-        """`graph` makes a new fp32 graph for an image size."""
+        """`graph` makes a new fp32 graph for an input's height and width."""
 
         @cache
         def reference(size: Size) -> Any:
@@ -38,11 +38,11 @@ class OnnxStage(Stage):
         def run(image: Tensor) -> tuple[Tensor, ...]:
             return tuple(map(torch.from_numpy, reference(image.shape[1:3])(image.numpy()).to_tuple()))
 
-        super().__init__(model, run, (IMAGE,), outputs)
+        super().__init__(model, run, (source,), outputs, takes_crops=takes_crops)
         self.graph, self._comparable = graph, comparable
 
     def comparable(self, outputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
-        return self._comparable(*outputs)
+        return self._comparable(*outputs) if self._comparable else super().comparable(outputs)
 
 
 def output_shapes(model: "ModelProto") -> dict[str, tuple[int | None, ...]]:

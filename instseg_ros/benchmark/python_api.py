@@ -58,6 +58,8 @@ def time_python_api(chosen: Segmenter, plain: Segmenter, footage: Footage, inter
             block = range(index * length, (index + 1) * length)
             if index == 0 or chosen.is_on_gpu:  # a GPU records its graphs again after other shapes have run
                 ours.play(range(block.start - 10, block.start), timed=False)
+            if index == 0 and plain.backend != "torch":  # each shape's first frame waits for an engine
+                theirs.play([block.start], timed=False)
             ours.play(block)
             theirs.play([block[length // 2]])
     return {

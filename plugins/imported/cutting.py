@@ -8,7 +8,7 @@ from torch import Tensor
 
 from instseg_ros.core.instances import Instances, MaskCrop
 
-_MARGIN = 2  # cells past a box, which covers all that upsampling reads for the pixels inside it
+MARGIN = 2  # cells past a box, which covers all that upsampling reads for the pixels inside it
 
 
 def cut_near_boxes(masks: Tensor, boxes: Tensor) -> Tensor:
@@ -16,7 +16,7 @@ def cut_near_boxes(masks: Tensor, boxes: Tensor) -> Tensor:
 
     def near(axis: int, cells: int) -> Tensor:
         centres, edges = torch.arange(cells, device=boxes.device) + 0.5, boxes[:, axis::2] * cells
-        return ((centres > edges[:, :1] - _MARGIN) & (centres < edges[:, 1:] + _MARGIN)).to(masks.dtype)
+        return ((centres > edges[:, :1] - MARGIN) & (centres < edges[:, 1:] + MARGIN)).to(masks.dtype)
 
     return masks.mul_(near(1, masks.shape[1])[:, :, None]).mul_(near(0, masks.shape[2])[:, None, :])
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from instseg_ros.backends.onnx_stage import IMAGE
 from instseg_ros.core.config import ModelConfig
 from instseg_ros.core.framing import Size
 
 Dimensions = tuple[int | None, ...]  # None where the file leaves one open
+IMAGE = "served_image"
 _FAR_BEFORE = -(1 << 30)
 
 
@@ -69,8 +69,11 @@ def _keep_gathered_slices(model: ModelProto) -> None:
             model.graph.initializer.append(numpy_helper.from_array(far, node.input[1]))
 
 
-def wrap(model: ModelProto, config: ModelConfig, outputs: Mapping[str, str]) -> None:
-    """Make a graph from `with_size` take [1, H, W, 3] RGB from 0 to 255, and give fp32 `outputs`: ours from its own."""
+def wrap(model: ModelProto, config: ModelConfig, outputs: Mapping[str, tuple[str, int]]) -> None:
+    """Make a graph from `with_size` take [1, H, W, 3] RGB from 0 to 255, and give fp32 results.
+
+    `outputs` maps each new name to the graph's own name and its number of axes.
+    """
     graph, image = model.graph, inputs(model)[0]
     mean, std, planar, centred, scaled = (f"{IMAGE}/{each}" for each in ("mean", "std", "planar", "centred", "scaled"))
     for name, rgb in ((mean, config.pixel_mean), (std, config.pixel_std)):
@@ -86,7 +89,7 @@ def wrap(model: ModelProto, config: ModelConfig, outputs: Mapping[str, str]) -> 
     taken = helper.make_tensor_value_info(IMAGE, TensorProto.FLOAT, (1, *dimensions(image)[2:], 3))
     del graph.input[:], graph.output[:]
     graph.input.append(taken)
-    for ours, theirs in outputs.items():
+    for ours, (theirs, axes) in outputs.items():
         graph.node.append(helper.make_node("Cast", [theirs], [ours], to=TensorProto.FLOAT))
-        graph.output.append(helper.make_tensor_value_info(ours, TensorProto.FLOAT, None))
+        graph.output.append(helper.make_tensor_value_info(ours, TensorProto.FLOAT, [None] * axes))
     model.ir_version = max(model.ir_version, 4)  # the first in which weights need not be inputs

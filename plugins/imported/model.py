@@ -1,4 +1,4 @@
-"""What imported families share: the file's graph is their one stage."""
+"""What imported families share: the file's graph is their `network` stage."""
 
 import hashlib
 from abc import abstractmethod
@@ -15,7 +15,7 @@ from instseg_ros.core.framing import Size
 from instseg_ros.models.base import Model, Stages, Tensors
 from instseg_ros.nn.stage import Stage
 
-from .graph import Dimensions, with_size, wrap
+from .graph import IMAGE, Dimensions, with_size, wrap
 
 Fields = dict[str, Any]
 
@@ -26,7 +26,7 @@ class ImportedModel(Model):
     def __init__(self, config: ModelConfig, file: ModelProto, size: Size, outputs: Mapping[str, Dimensions]) -> None:
         """The file takes images of `size`. `outputs` are those that `recognise` chose, in its order."""
         super().__init__(config)
-        self.file, self.size, self._outputs = file, size, tuple(outputs)
+        self.file, self.size, self._outputs = file, size, outputs
         # Engines are cached by a network's tensors, and this stands for the file's.
         self.register_buffer("digest", torch.tensor(list(hashlib.sha256(file.SerializeToString()).digest())))
 
@@ -52,20 +52,23 @@ class ImportedModel(Model):
         return with_size(self.file, size)
 
     def stages(self) -> dict[str, Stage]:
-        outputs = {f"served_output{index}": name for index, name in enumerate(self._outputs)}
+        outputs = {f"served_{name}": (name, len(shape)) for name, shape in self._outputs.items()}
 
         def graph(size: Size) -> ModelProto:
             wrap(model := self.sized(size), self.config, outputs)
             return model
 
-        return {"network": OnnxStage(self, graph, tuple(outputs), self.comparable)}
+        return {"network": OnnxStage(self, graph, IMAGE, tuple(outputs), self.comparable)}
 
     def step(self, stages: Stages, images: Tensor, memory: Tensors, lazy: bool) -> tuple[Tensors, Tensors]:
         if len(images) == 1:
-            return stages["network"](images), ()
+            return self.step_one(stages, images, lazy), ()
         # An export takes one image, and an engine's next run overwrites its results.
-        runs = [[output.clone() for output in stages["network"](image)] for image in images.split(1)]
+        runs = [[output.clone() for output in self.step_one(stages, image, lazy)] for image in images.split(1)]
         return tuple(map(torch.cat, zip(*runs, strict=True))), ()
+
+    def step_one(self, stages: Stages, image: Tensor, lazy: bool) -> Tensors:
+        return stages["network"](image)
 
 
 def soft_masks(logits: Tensor) -> Tensor:

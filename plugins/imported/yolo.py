@@ -3,7 +3,7 @@
 import ast
 import logging
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import torch
@@ -11,19 +11,22 @@ from onnx import ModelProto
 from pydantic import Field
 from torch import Tensor
 
-from instseg_ros.backends.onnx_stage import output_shapes
+from instseg_ros.backends.onnx_stage import OnnxStage, output_shapes
 from instseg_ros.core.config import ModelConfig
 from instseg_ros.core.framing import Framing, Size, fit_within
 from instseg_ros.core.instances import Instances
-from instseg_ros.models.base import Prediction, Query, Tensors, make_prediction
+from instseg_ros.models.base import Prediction, Query, Stages, Tensors, make_prediction
 from instseg_ros.models.finishing import FinishingModel
+from instseg_ros.nn.stage import Stage
 from instseg_ros.ops.boxes import relative
 from instseg_ros.ops.nms import Suppression, best_pairs, select_boxes
+from instseg_ros.ops.regions import apply_in_regions, covering_regions
 
 from .classes import HOW_TO_NAME, numbered_classes
-from .cutting import cut_at_boxes, cut_near_boxes
+from .cutting import MARGIN, cut_at_boxes, cut_near_boxes
 from .graph import Dimensions, dimensions, inputs, with_size
 from .model import Fields, ImportedModel, corners, soft_masks
+from .protonet import FEATURES, PROTOTYPES, find_protonet
 from .trimming import anchor_counts, trim
 
 _log = logging.getLogger(__name__)
@@ -52,6 +55,7 @@ class YoloSeg(ImportedModel, FinishingModel):
         if classes not in (None, len(config.class_names)):
             raise ValueError(f"it has {classes} classes, but class_names has {len(config.class_names)}")
         self._is_end_to_end = classes is None
+        self._protonet = find_protonet(file, list(outputs)[1])
 
     @staticmethod
     def recognise(outputs: Mapping[str, Dimensions], size: Size) -> tuple[str, ...]:
@@ -92,7 +96,22 @@ class YoloSeg(ImportedModel, FinishingModel):
         model = with_size(self.file, size)
         if size != self.size and all(dimensions(inputs(self.file)[0])[2:]):
             trim(model, self.size, size)
+        if self._protonet:
+            self._protonet.detach(model)
         return model
+
+    def stages(self) -> dict[str, Stage]:
+        if not self._protonet:
+            return super().stages()
+        graph = partial(self._protonet.graph, self.file)
+        return super().stages() | {"prototypes": OnnxStage(self, graph, FEATURES, (PROTOTYPES,), takes_crops=True)}
+
+    def step_one(self, stages: Stages, image: Tensor, lazy: bool) -> Tensors:
+        """The table and, with channels last, the prototypes or the features that `decode` will make them from."""
+        table, planes = stages["network"](image)
+        if not self._protonet:
+            return table, planes.permute(0, 2, 3, 1)
+        return table, planes if lazy else stages["prototypes"](planes)[0]
 
     @cached_property
     def _trims(self) -> bool:
@@ -106,21 +125,32 @@ class YoloSeg(ImportedModel, FinishingModel):
         return True
 
     def comparable(self, *outputs: Tensor) -> dict[str, Tensor]:
-        table, prototypes = outputs
+        table, planes = outputs
         if self._is_end_to_end:  # rounding changes the rows' order
-            return {"detections": table.sort(1).values, "prototypes": prototypes}
+            return {"detections": table.sort(1).values, "planes": planes}
         # Scores are too near 0 to be judged alone, and pixels would drown them.
-        return {"boxes": table[:, :4].mT, "scores and coefficients": table[:, 4:].mT, "prototypes": prototypes}
+        return {"boxes": table[:, :4].mT, "scores and coefficients": table[:, 4:].mT, "planes": planes}
 
     def decode(self, outputs: Tensors, query: Query) -> Prediction:
-        table, prototypes = (output.float() for output in outputs)
+        table, planes = (output.float() for output in outputs)
         rule = Suppression("hard", self.config.nms_iou, _CANDIDATES, query.limit, query.fixed)
         select = _best_rows if self._is_end_to_end else _best_anchors
         scores, labels, boxes, coefficients = select(table, query.min_scores, rule)
-        logits = (coefficients @ prototypes.flatten(1)).unflatten(1, prototypes.shape[1:])
         boxes = relative(boxes, query.size)
-        signs_of_life = torch.cat((table.amax(0), prototypes[:, 0, 0]))  # an end-to-end table may rightly be all zeros
+        prototypes = self._prototypes_under(boxes, planes, coefficients.shape[1], query.lazy_stages)
+        logits = (coefficients @ prototypes.flatten(0, 1).T).unflatten(1, prototypes.shape[:2])
+        signs_of_life = torch.cat((table.amax(0), planes[0, 0]))  # an end-to-end table may rightly be all zeros
         return make_prediction(scores, labels, boxes, cut_near_boxes(soft_masks(logits), boxes), signs_of_life)
+
+    def _prototypes_under(self, boxes: Tensor, planes: Tensor, count: int, lazy_stages: Stages | None) -> Tensor:
+        """The protonet is a quarter of a small model's work, and masks read it only near their boxes."""
+        if not (self._protonet and lazy_stages):
+            return planes
+        (rows, columns, _), reach, scale = planes.shape, self._protonet.reach, self._protonet.scale
+        prototypes = planes.new_zeros(scale * rows, scale * columns, count)
+        regions = covering_regions(boxes, rows, columns, reach + MARGIN / scale)
+        apply_in_regions(lambda crop: lazy_stages["prototypes"](crop)[0], planes, regions, reach, prototypes)
+        return prototypes
 
     def finish(self, instances: Instances) -> Instances:
         return cut_at_boxes(instances)

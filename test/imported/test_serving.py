@@ -109,18 +109,34 @@ def test_the_gpu_program_and_batches_give_the_same(files, kind):
 
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_tensorrt_builds_a_graph_that_finds_the_discs(builder, files, kind, precision):
-    loaded = load_model(files[kind])
-    compiler = Compiler(loaded)
-    graph = export_for_tensorrt(compiler.builds(shape := compiler.shape(precision))["network"], precision)
-    backend = OpenVinoBackend("fp32")
-    engine, dtype = backend._core.compile_model(backend._core.read_model(graph), "CPU"), f"f{int(precision[2:]) // 8}"
-    assert {each.element_type.to_dtype() for each in (*engine.inputs, *engine.outputs)} == {np.dtype(dtype)}
-    backend.compile = lambda _: lambda x: tuple(map(torch.from_numpy, engine(x.numpy().astype(dtype)).to_tuple()))
-    backend.precision = "bf16"  # for its tolerance
-    bgr, masks = picture(**DISCS)
-    assert_finds(Runner(compiler.compile(backend, shape)).run([bgr], Selection()).results[0], masks)
-    assert len(builder.build(graph)) > 1000
+def test_tensorrt_builds_graphs_that_find_the_discs(builder, files, kind, precision):
+    backend, dtype = OpenVinoBackend("fp32"), np.dtype(precision.replace("fp", "float"))
+
+    def build_and_run_on_the_cpu(build):
+        graph = export_for_tensorrt(build, precision)
+        onnx.checker.check_model(graph, full_check=True)
+        assert len(builder.build(graph)) > 1000
+        engine = backend._core.compile_model(backend._core.read_model(graph), "CPU", backend._options)
+        assert {each.element_type.to_dtype() for each in (*engine.inputs, *engine.outputs)} == {dtype}
+        return lambda given: tuple(map(torch.from_numpy, engine(given.numpy().astype(dtype)).to_tuple()))
+
+    backend.compile, backend.precision, backend.takes_crops = build_and_run_on_the_cpu, precision, False
+    compiler, (bgr, masks) = Compiler(load_model(files[kind])), picture(**DISCS)
+    assert_finds(Runner(compiler.compile(backend, compiler.shape(precision))).run([bgr], Selection()).results[0], masks)
+
+
+@pytest.mark.parametrize("kind", ["yolo", "dynamic"])
+def test_prototypes_are_made_only_near_objects(files, kind):
+    compiler = Compiler(load_model(files[kind]))
+    compiled, cells = compiler.compile(OpenVinoBackend("fp32"), compiler.shape("fp32")), []
+    engine = compiled.stages["prototypes"]
+    compiled.stages["prototypes"] = lambda crop: cells.append(crop[0, ..., 0].numel()) or engine(crop)
+    assert not len(Runner(compiled).run([picture()[0]], Selection()).results[0])
+    assert not cells
+    frames = [picture(green=(0.4, 0.5))[0]]
+    result, whole = (Runner(compiled, each).run(frames, Selection()).results[0] for each in (None, GraphProgram))
+    assert cells[0] <= cells[1] / 4
+    assert assert_same_objects(result, whole, 0.999, 1e-4)
 
 
 def test_tensorrt_refuses_a_graph_with_nms_inside(files, tmp_path):
