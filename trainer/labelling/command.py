@@ -25,6 +25,7 @@ from instseg_ros.core.settings import (
     part,
     read_options,
 )
+from instseg_ros.io.frames import IMAGE_SUFFIXES
 from instseg_ros.pipeline.tracker import Tracker
 
 from ..data.labelme import MODEL_LABELLED, Labelme, object_rectangle, parse_labelme, read_labelme, to_regions
@@ -90,7 +91,7 @@ def _labelme_files(source: Path, output: Path) -> list[Path]:
     """All of the input's, if a person drew a rectangle in any."""
     files: list[Path] = []
     with suppress(InputError):
-        is_photo = source.is_file() and source.suffix.lower() != ".json"
+        is_photo = source.is_file() and source.suffix.lower() in IMAGE_SUFFIXES
         files = input_files(source.with_suffix(".json") if is_photo else source, _JSON, output)
     for path in files:
         with suppress(ValueError, OSError):
@@ -154,7 +155,7 @@ class _Job:
         labels = ", ".join(f"{count} {name!r}" for name, count in drafts.objects.most_common(8)) or "no objects"
         if self._settings.boxes == "none":
             print(f"saved {drafts.new_images} pictures to {output}")
-        else:
+        elif drafts.written:
             print(f"wrote {drafts.written} drafts to {output}, with {labels}")
         if drafts.up_to_date:
             print(f"{drafts.up_to_date} earlier drafts were up to date")

@@ -54,7 +54,8 @@ class Drafts:
         }
         write_json(image.with_suffix(".json"), seal_draft(content, recipe))
         self.written += 1
-        self.objects.update(each.name for each in to_regions(image, shapes, picture.bgr.shape[:2], _log.warning))
+        regions = to_regions(image.with_suffix(".json"), shapes, picture.bgr.shape[:2], _log.warning)
+        self.objects.update(each.name for each in regions if not each.crowd)
 
     def write_image(self, picture: Picture) -> Path:
         if not (path := self._image_path(picture)).exists():
