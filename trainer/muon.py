@@ -48,7 +48,8 @@ def muon_and_adam(
             hidden.append({"params": [weight], "lr": rate, "scale": scale})
         else:
             rest.append({"params": [weight], "lr": rate / 2 * pace(name)})
-    return [Muon(hidden, dtype), torch.optim.AdamW(rest, weight_decay=0, fused=True)]
+    adam = torch.optim.AdamW(rest, weight_decay=0, fused=True)
+    return [Muon(hidden, dtype), adam] if hidden else [adam]
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:

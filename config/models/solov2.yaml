@@ -6,14 +6,14 @@ pyramid: starter
 input_size: 550
 short_side: 422
 head: dynamic
-grids: [40, 30, 18, 10, 6]
-scale_ranges: [[1, 48], [32, 96], [64, 192], [128, 384], [256, 2048]]
-min_cells: [2, 4, 8, 16, 32]
+grids: [60, 31, 16, 8, 4]
+window_width: 64
+min_cells: [1, 4, 8, 16, 32]
 candidate_score: 0.05
 min_score: 0.02
 class_convs: 0
 mask_convs: 1
-width: 96
+width: 48
 feature_width: 48
 feature_convs: 1
 kernel_size: 32

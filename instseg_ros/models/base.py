@@ -53,6 +53,7 @@ class Network(nn.Module, ABC):
     """Weights, and the fixed-shape stages that use them: all that loading and compiling need."""
 
     config_class: ClassVar[type[ModelConfig]]
+    doubtful_precisions: ClassVar[tuple[str, ...]] = ()  # used only when they are named
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -97,6 +98,11 @@ class Network(nn.Module, ABC):
 
 class Model(Network):
     """A network that finds instances, and the glue between its stages."""
+
+    @property
+    def resizes_twice(self) -> bool:
+        """Whether its authors resize masks to the input and then to the frame, which fp32 on a CPU then follows."""
+        return False
 
     @property
     def warp_limit(self) -> float | None:

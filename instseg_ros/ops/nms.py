@@ -1,5 +1,6 @@
 """Non-maximum suppression."""
 
+import math
 from typing import Literal, NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from instseg_ros.ops.boxes import pairwise_iou
 NmsMethod = Literal["fast", "matrix", "soft", "hard"]
 _DECAY = 2  # of Matrix and soft NMS, which multiply a score by exp(-2 IoU²)
 _FIXED_ROUNDS = 16  # hard NMS is exact unless a longer chain of candidates each overlap the next
-_CHUNK = 1 << 22  # mask values that are held as floats at once
+_TILE = 1 << 19  # mask values
 
 
 class Suppression(NamedTuple):
@@ -91,29 +92,21 @@ def select_boxes(boxes: Tensor, scores: Tensor, rule: Suppression) -> tuple[Tens
 
 
 def mask_ious(masks: Tensor, labels: Tensor, fixed: bool = False) -> Tensor:
-    """Within each class, for [K, h, w] booleans."""
-
-    def among(group: Tensor) -> Tensor:
-        parts = (part.float() for part in group.flatten(1).split(_CHUNK // max(len(group), 1), 1))
-        shared = sum((part @ part.T for part in parts), torch.zeros((), device=masks.device))
-        areas = shared.diagonal()
-        return shared / (areas[:, None] + areas - shared).clamp(min=1)
-
-    if fixed:
-        return among(masks) * (labels[:, None] == labels)
-    ious = torch.eye(len(masks), device=masks.device)
-    classes, counts = labels.unique(return_counts=True)
-    for label in classes[counts > 1]:
-        rows = (labels == label).nonzero()[:, 0]
-        group = masks[rows]
-        # Objects of a class seldom fill the image, and the product's cost follows its area.
-        (top, bottom), (left, right) = (_reached(group.view(torch.uint8).amax((0, axis))) for axis in (2, 1))
-        ious[rows[:, None], rows] = among(group[:, top:bottom, left:right])
-    return ious
-
-
-def _reached(flags: Tensor) -> tuple[int, int]:
-    return int(flags.argmax()), len(flags) - int(flags.flip(0).argmax())
+    """Within each class, for [K, h, w] booleans. Tile by tile, since few of the masks reach any one tile."""
+    count, tiles = len(masks), math.isqrt(masks.numel() // _TILE) + 1
+    shared = torch.zeros(count, count, device=masks.device)
+    for band in masks.chunk(tiles, 1):
+        if fixed:
+            pixels = band.flatten(1).float()
+            shared = shared + pixels @ pixels.T
+            continue
+        band = band.view(torch.uint8)  # which converts and reduces several times as fast
+        for tile, reached in zip(band.chunk(tiles, 2), band.amax(1).chunk(tiles, 1), strict=True):
+            rows = reached.amax(1).nonzero()[:, 0]
+            pixels = tile.index_select(0, rows).flatten(1).float()
+            shared.view(-1).index_add_(0, (rows[:, None] * count + rows).flatten(), (pixels @ pixels.T).flatten())
+    areas = shared.diagonal()
+    return shared / (areas[:, None] + areas - shared).clamp(min=1) * (labels[:, None] == labels)
 
 
 def fast_nms(

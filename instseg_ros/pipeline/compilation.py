@@ -91,6 +91,8 @@ class Compiler:
         for kind, candidate in _candidates(self.reference if backend == REFERENCE else backend, precision):
             label = f"{kind.name} {candidate}"
             try:
+                if precision == "auto" and candidate in self._model.doubtful_precisions:
+                    raise BackendError("it may change this model's masks, so it must be asked for")
                 compiled = self.compile(kind(candidate), shape or self.shape(candidate))
             except BackendError as error:
                 refusals.setdefault(str(error), []).append(label)

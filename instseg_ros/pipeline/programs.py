@@ -60,8 +60,7 @@ class HostProgram:
         outputs, memory = self._model.step(compiled.stages, images, memory, lazy)
         watch.lap("network")
         found, memories = [], []
-        # Letterboxed models' own code resizes masks twice, and the reference precision follows it.
-        via = compiled.shape.size if self._model.config.letterbox and compiled.backend.precision == "fp32" else (0, 0)
+        via = compiled.shape.size if self._model.resizes_twice and compiled.backend.precision == "fp32" else (0, 0)
         for frame, each in zip(frames, zip(*outputs, strict=True), strict=True):
             prediction = self._model.decode(each, query)
             scores, labels, boxes, masks, checksum, errors = (tensor.numpy() for tensor in prediction[:-1])

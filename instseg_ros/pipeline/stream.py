@@ -42,7 +42,7 @@ class _Interval:
         interval = validate(Streaming, {"keyframe_interval": interval}).keyframe_interval
         if self._warp_limit is None and interval not in (1, self._interval):
             _log.warning(
-                "the checkpoint has no flow weights, so every frame runs in full; `instseg fit-flow` adds them"
+                "the model has no flow weights, so every frame runs in full; `instseg fit-flow` adds them to a YOLACT"
             )
         self._interval = interval
 

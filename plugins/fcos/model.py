@@ -1,6 +1,5 @@
 """FCOS, with a mask from each cell."""
 
-import math
 from functools import cache
 from typing import Literal
 
@@ -13,17 +12,15 @@ from instseg_ros.core.framing import Size
 from instseg_ros.models.base import Prediction, Query, Tensors, make_prediction
 from instseg_ros.models.pyramid import Lesson, Levels, PyramidConfig, PyramidModel, passing
 from instseg_ros.nn.units import Tower, by_cell, classifier, output
-from instseg_ros.ops.boxes import generalised_iou, grid_priors, pairwise_iou, relative
-from instseg_ros.ops.losses import Sums, Targets, assign_aligned, centres_inside, class_loss, dice_loss
+from instseg_ros.ops.boxes import grid_priors, relative
+from instseg_ros.ops.cells import cell_boxes, detection_losses
+from instseg_ros.ops.losses import Sums, Targets, dice_loss
 from instseg_ros.ops.masks import mask_grid
 from instseg_ros.ops.nms import select_boxes
 from instseg_ros.ops.rois import crop_boxes, paste_boxes
 
 from .masks import Bases, blend, decode_units, unit_channels
 
-_REACH = 8  # strides: the furthest box side that a level takes, under the paper's assignment
-_RADIUS = 1.5  # strides from an object's centre, likewise
-_CANDIDATES, _MASKS_EACH = 8, 3  # under the aligned one
 _MAX_MASKS = 64  # trained in a view
 
 
@@ -90,7 +87,7 @@ class Fcos(PyramidModel):
         lowest, best = query.min_scores.clamp(min=floor), logits.amax(1).float()
         rows = slice(None) if query.fixed else (best.sigmoid() > lowest.min()).nonzero()[:, 0]
         scores = logits[rows].float().sigmoid() * centreness[rows].float().sigmoid()
-        boxes = relative(_boxes(sides[rows].float(), cells[rows]), query.size).clamp(0, 1)
+        boxes = relative(cell_boxes(sides[rows], cells[rows]), query.size).clamp(0, 1)
         scores, labels, kept = select_boxes(
             boxes, scores * (scores > lowest), self.config.suppression(query.limit, query.fixed)
         )
@@ -111,38 +108,20 @@ class Fcos(PyramidModel):
     def _view_losses(self, lesson: Lesson, targets: Targets, *outputs: Tensor) -> Sums:
         logits, sides, centreness, units, *bases = outputs
         cells = _cells(lesson.size, self.strides[0], logits.device)
-        logits, boxes = logits.float(), _boxes(sides.float(), cells)
-        if lesson.aligned:
-            log_scores = F.logsigmoid(logits.detach()[:, targets.labels].T)
-            chosen = assign_aligned(cells, cells[:, 2], boxes.detach(), log_scores, targets.boxes, _CANDIDATES)
-            owners, ranks = chosen.won.nonzero(as_tuple=True)
-            rows, weights, drawn = chosen.rows[owners, ranks], chosen.goals[owners, ranks], ranks < _MASKS_EACH
-            quality = pairwise_iou(boxes.detach()[rows, None], targets.boxes[owners, None])[:, 0, 0]
-        else:
-            rows, owners, weights = _assign_by_size(cells, targets.boxes)
-            quality, drawn = weights, weights > 0
-        ignored, count = centres_inside(cells, targets.ignored).any(0), weights.new_tensor(len(rows))
-        classes = class_loss(logits, rows, targets.labels[owners], weights if lesson.aligned else None, ignored)
-        overlap = generalised_iou(boxes[rows], targets.boxes[owners])
+        boxes = cell_boxes(sides, cells)
+        sums, (rows, owners, weights, quality, drawn, frames) = detection_losses(
+            logits.float(), boxes, cells, targets, lesson.aligned, _MAX_MASKS
+        )
         centring = F.binary_cross_entropy_with_logits(centreness[rows, 0].float(), quality, reduction="sum")
-
-        picked = drawn.nonzero()[:, 0]
-        picked = picked[:: len(picked) // _MAX_MASKS + 1]
-        # A mask is pasted into the predicted box, so that is where the aligned recipe learns it, once it is near.
-        frames = targets.boxes[owners[picked]]
-        if lesson.aligned:
-            frames = torch.where(quality[picked, None] > 0.5, boxes.detach()[rows[picked]], frames)
         frames = relative(frames, lesson.size).clamp(0, 1)
-        masks = self._mask_logits(units[rows[picked]].float(), frames, bases)
-        truth = crop_boxes(targets.masks[owners[picked], None] / 255, frames, masks.shape[1]).flatten(1).float()
+        masks = self._mask_logits(units[rows[drawn]].float(), frames, bases)
+        truth = crop_boxes(targets.masks[owners[drawn], None] / 255, frames, masks.shape[1]).flatten(1).float()
         errors = F.binary_cross_entropy_with_logits(masks.flatten(1), truth, reduction="none").mean(1)
         if lesson.aligned:
             errors = errors + dice_loss(masks.flatten(1).sigmoid(), truth)
-        return {
-            "classes": (classes, weights.sum() if lesson.aligned else count),
-            "boxes": ((4 if lesson.aligned else 1) * (weights * (1 - overlap)).sum(), weights.sum()),
-            "centreness": (centring, count),
-            "masks": (2 * (weights[picked] * errors).sum(), weights[picked].sum()),
+        return sums | {
+            "centreness": (centring, centring.new_tensor(len(rows))),
+            "masks": (2 * (weights[drawn] * errors).sum(), weights[drawn].sum()),
         }
 
 
@@ -152,22 +131,3 @@ def _cells(size: Size, finest: int, device: torch.device) -> Tensor:
     strides = (finest << level for level in range(5))
     grids = [grid_priors(-(-size[0] // each), -(-size[1] // each), torch.full((1, 2), each)) for each in strides]
     return (torch.cat(grids)[:, :3] * torch.tensor([size[1], size[0], 1])).to(device)
-
-
-def _boxes(sides: Tensor, cells: Tensor) -> Tensor:
-    distances = sides.clamp(max=math.log(64)).exp() * cells[:, 2:]
-    return torch.cat((cells[:, :2] - distances[:, :2], cells[:, :2] + distances[:, 2:]), 1)
-
-
-def _assign_by_size(cells: Tensor, truth: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """FCOS's: the positive cells, their objects, and their centre-ness. The smaller object takes a contested cell."""
-    points, strides = cells[:, :2], cells[:, 2]
-    before, after = points - truth[:, None, :2], truth[:, None, 2:] - points
-    near, far = before.minimum(after), before.maximum(after)
-    reach = far.amax(2) / (_REACH * strides)
-    fits = ((reach <= 1) | (strides == strides[-1])) & ((reach > 0.5) | (strides == strides[0]))
-    fits &= (near.amin(2) > 0) & ((far - near).amax(2) < 2 * _RADIUS * strides)
-    areas = (truth[:, 2:] - truth[:, :2]).prod(1, keepdim=True).expand_as(fits).masked_fill(~fits, torch.inf)
-    least, owners = F.pad(areas, (0, 0, 0, 1), value=torch.inf).min(0)
-    rows = least.isfinite().nonzero()[:, 0]
-    return rows, owners[rows], (near / far)[owners[rows], rows].prod(1).sqrt()

@@ -46,6 +46,7 @@ class _Metadata(BaseModel):
 class RfDetrSeg(ImportedModel):
     config_class = RfDetrConfig
     config: RfDetrConfig
+    doubtful_precisions = ("bf16",)  # on seeded weights, masks kept only 0.74 IoU
     expected = "RF-DETR-Seg's dets [1, Q, 4], labels [1, Q, classes] and masks [1, Q, h, w]"
 
     def __init__(self, config: RfDetrConfig, file: ModelProto, size: Size, outputs: Mapping[str, Dimensions]) -> None:

@@ -29,6 +29,8 @@ class SoloConfig(PyramidConfig):
     width: int = Field(512, ge=8, le=1024)
     feature_width: int = Field(128, ge=8, le=1024)  # within SOLOv2's mask features
     feature_convs: int = Field(0, ge=0, le=8)  # on their sum
+    # If set, a tower this wide gives each cell a box that cuts its mask: light heads cannot tell far objects apart.
+    window_width: int = Field(0, ge=0, le=1024)
     kernel_size: int = Field(256, ge=8, le=1024)
     candidate_score: float = Field(0.1, ge=0, le=1)
     min_score: float = Field(0.05, ge=0, le=1)  # after NMS

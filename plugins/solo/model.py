@@ -4,21 +4,25 @@ from functools import cache
 from types import MappingProxyType
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
+from instseg_ros.core.framing import Size
 from instseg_ros.models.base import Prediction, Query, Tensors, make_prediction
 from instseg_ros.models.pyramid import Lesson, Levels, PyramidModel, passing
-from instseg_ros.nn.units import Tower, by_cell, classifier, with_coordinates
+from instseg_ros.nn.units import Tower, by_cell, classifier, output, with_coordinates
 from instseg_ros.ops.boxes import relative
+from instseg_ros.ops.cells import cell_boxes, detection_losses
 from instseg_ros.ops.losses import Sums, Targets, centres_inside, class_loss, dice_loss
 from instseg_ros.ops.masks import mask_boxes, mask_grid
 from instseg_ros.ops.nms import best_pairs, mask_ious, suppress
+from instseg_ros.ops.rois import box_cover
 from instseg_ros.ops.warp import resize
 
 from .branches import Cells, DynamicBranch, SoloConfig, StaticBranch
 
 _CENTRE = 0.2  # of a box's size: the region, around the centre of mass, whose cells take an object
+_MARGIN = 0.04  # of a window's size, by which a mask may pass it
 _MAX_MASKS = 48  # trained in a view
 
 
@@ -43,10 +47,17 @@ class Solo(PyramidModel):
         self.class_tower = Tower(config.channels, config.width, config.class_convs, config.group_norm)
         self.classifier = classifier(self.class_tower.channels, len(config.class_names))
         self.branch = DynamicBranch(config) if config.head == "dynamic" else StaticBranch(config)
+        if config.window_width:  # named as in FCOS, from which it can start
+            self.box_tower = Tower(config.channels, config.window_width, 1, config.group_norm)
+            self.sides, self.scales = output(config.window_width, 4, bias=1), nn.Parameter(torch.ones(5))
+
+    @property
+    def resizes_twice(self) -> bool:
+        return self.config.letterbox
 
     @property
     def output_names(self) -> tuple[str, ...]:
-        return "logits", *self.branch.names
+        return "logits", *self.branch.names, *["sides"] * bool(self.config.window_width)
 
     def heads(self, levels: Levels) -> Tensors:
         features, maps = list(levels.features), levels.maps
@@ -60,8 +71,13 @@ class Solo(PyramidModel):
             resize(with_coordinates(each) if is_located else each, (side, side))
             for each, side in zip(features, self.config.grids, strict=True)
         ]
-        logits = by_cell([self.classifier(self.class_tower(grid[:, : self.config.channels])) for grid in grids])
-        return logits, *self.branch(maps, grids)
+        plain = [grid[:, : self.config.channels] for grid in grids]
+        outputs = by_cell([self.classifier(self.class_tower(grid)) for grid in plain]), *self.branch(maps, grids)
+        if not self.config.window_width:
+            return outputs
+        return *outputs, by_cell(
+            [self.sides(self.box_tower(grid)) * self.scales[level] for level, grid in enumerate(plain)]
+        )
 
     def decode(self, outputs: Tensors, query: Query) -> Prediction:
         config, logits = self.config, outputs[0].float()
@@ -69,16 +85,17 @@ class Solo(PyramidModel):
         rule, best = config.suppression(query.limit, query.fixed), logits.amax(1)
         numbers = table[:, 0] if query.fixed else (best.sigmoid() > config.candidate_score).nonzero()[:, 0]
         own = logits[numbers]
-        is_peak = own >= logits[table[numbers, 5:]].amax(1)
+        is_peak = own >= logits[table[numbers, 6:]].amax(1)
         scores = own.sigmoid()
         scores, rows, labels = best_pairs(
             scores * (is_peak & (scores > config.candidate_score) & (query.min_scores < 1)), rule
         )
         cells = table[numbers[rows]]
-        masks = self.branch.masks(outputs[1:], Cells(*cells[:, :4].unbind(1)), mask_grid(query.size), query.fixed)
+        windows = cell_boxes(outputs[-1][cells[:, 0]], self._points(cells, query.size)) if config.window_width else None
+        masks = self._masks(outputs[1:], cells, windows, query.size, query.fixed)
         inside = masks > 0.5
         areas = inside.sum((1, 2))
-        scores = scores * (masks * inside).sum((1, 2)) / areas.clamp(min=1) * (areas > cells[:, 4])
+        scores = scores * (masks * inside).sum((1, 2)) / areas.clamp(min=1) * (areas > cells[:, 5])
         scores, order = scores.sort(descending=True, stable=True)
         inside = inside[order] & (scores > 0)[:, None, None]
         scores, kept = suppress(mask_ious(inside, labels[order], query.fixed), scores, rule)
@@ -87,31 +104,47 @@ class Solo(PyramidModel):
         masks = masks[kept[order]]
         return make_prediction(scores, labels[kept[order]], mask_boxes(masks), masks, best)
 
+    def _points(self, cells: Tensor, size: Size) -> Tensor:
+        """x, y and stride, for rows of the table."""
+        _, level, row, column, side = cells[:, :5].unbind(1)
+        return torch.stack(
+            ((column + 0.5) / side * size[1], (row + 0.5) / side * size[0], self.strides[0] * 2.0**level), 1
+        )
+
+    def _masks(self, outputs: Tensors, cells: Tensor, windows: Tensor | None, size: Size, fixed: bool) -> Tensor:
+        own = outputs[: len(self.branch.names)]
+        masks = self.branch.masks(own, Cells(*cells[:, :4].unbind(1)), mask_grid(size), fixed)
+        if windows is None:
+            return masks
+        margins = _MARGIN * (windows[:, 2:] - windows[:, :2]) + 2
+        return masks * box_cover(relative(windows + torch.cat((-margins, margins), 1), size), mask_grid(size))
+
     def losses(self, levels: Levels, lesson: Lesson) -> list[Sums]:
         views = zip(lesson.targets, *(each.unbind() for each in self.heads(levels)), strict=True)
         return [self._view_losses(lesson, *view) for view in views]
 
     def _view_losses(self, lesson: Lesson, targets: Targets, logits: Tensor, *outputs: Tensor) -> Sums:
-        cells = Cells(*_cell_table(self.config, logits.device)[:, :4].unbind(1))
-        sides = cells.level.new_tensor(self.config.grids)[cells.level]
-        rows, owners = self._assign(cells, sides, targets, lesson)
-        ignored = centres_inside(
-            (torch.stack((cells.column, cells.row), 1) + 0.5) / sides[:, None], relative(targets.ignored, lesson.size)
-        ).any(0)
-        drawn = slice(None, None, len(rows) // _MAX_MASKS + 1)
-        masks = self.branch.masks(outputs, Cells(*(each[rows[drawn]] for each in cells)), mask_grid(lesson.size), False)
-        errors = dice_loss(masks.flatten(1), targets.masks[owners[drawn]].flatten(1) / 255)
-        goals = None
+        table, logits = _cell_table(self.config, logits.device), logits.float()
+        points = self._points(table, lesson.size)
+
+        def dice(rows: Tensor, owners: Tensor, windows: Tensor | None) -> Tensor:
+            masks = self._masks(outputs, table[rows], windows, lesson.size, False)
+            return dice_loss(masks.flatten(1), targets.masks[owners].flatten(1) / 255)
+
+        if self.config.window_width:
+            boxes = cell_boxes(outputs[-1], points)
+            sums, chosen = detection_losses(logits, boxes, points, targets, lesson.aligned, _MAX_MASKS)
+            errors = dice(chosen.rows[chosen.drawn], chosen.owners[chosen.drawn], chosen.frames)
+            weights = chosen.weights[chosen.drawn]
+            return sums | {"masks": (3 * (weights * errors).sum(), weights.sum())}
+        rows, owners = self._assign(Cells(*table[:, :4].unbind(1)), table[:, 4], targets, lesson)
+        ignored, drawn = centres_inside(points, targets.ignored).any(0), slice(None, None, len(rows) // _MAX_MASKS + 1)
+        errors, goals = dice(rows[drawn], owners[drawn], None), None
         if lesson.aligned:  # a cell whose mask was not drawn has no known score
-            ignored, rows, owners, goals = (
-                ignored.index_fill(0, rows, True),
-                rows[drawn],
-                owners[drawn],
-                1 - errors.detach(),
-            )
-        count = errors.new_tensor(len(rows))
+            ignored, goals = ignored.index_fill(0, rows, True), 1 - errors.detach()
+            rows, owners = rows[drawn], owners[drawn]
         return {
-            "classes": (class_loss(logits.float(), rows, targets.labels[owners], goals, ignored), count),
+            "classes": (class_loss(logits, rows, targets.labels[owners], goals, ignored), errors.new_tensor(len(rows))),
             "masks": (3 * errors.sum(), errors.new_tensor(len(errors))),
         }
 
@@ -136,10 +169,10 @@ class Solo(PyramidModel):
 
 @cache
 def _cell_table(config: SoloConfig, device: torch.device) -> Tensor:
-    """For each cell: its `Cells` fields, its least mask area, and the numbers of its neighbours above and left."""
+    """For each cell: its `Cells` fields, its grid's side, its least mask area, and its neighbours above and left."""
     table: list[tuple[int, ...]] = []
     for level, (side, area) in enumerate(zip(config.grids, config.min_cells, strict=True)):
         for row, column in (divmod(place, side) for place in range(side * side)):
             number, up, left = len(table), side * (row > 0), int(column > 0)
-            table.append((number, level, row, column, area, number - up, number - left, number - up - left))
+            table.append((number, level, row, column, side, area, number - up, number - left, number - up - left))
     return torch.tensor(table, device=device)

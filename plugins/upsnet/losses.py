@@ -24,6 +24,7 @@ def _some(flags: Tensor, count: int) -> Tensor:
 
 
 def _best(ious: Tensor) -> tuple[Tensor, Tensor]:
+    """For each column, even with no objects."""
     best, owners = F.pad(ious, (0, 0, 0, 1)).max(0)
     return best, owners
 
@@ -75,9 +76,7 @@ def dense_losses(
     panoptic = nothing, nothing
     if (stuff >= 0).any():
         boxes = relative(targets.boxes[known], size)
-        logits = panoptic_logits(
-            *semantic.float().split([count, len(semantic) - count]), patches, boxes, targets.labels[known], cells
-        )
+        logits = panoptic_logits(semantic[:count], semantic[count:], patches, boxes, targets.labels[known], cells)
         places = torch.full((len(targets.labels) + 1,), len(logits) - 1, device=known.device)
         places[known] = count + torch.arange(len(known), device=known.device)
         goals = torch.where(is_thing, places[owners], stuff)

@@ -115,7 +115,7 @@ class Upsnet(PyramidModel):
         )
         judged = stages["boxes"](stack, _grids(self._box_pooling, list(proposals), size, stack))
         each_image = zip(proposals, are_real, *(each.float().chunk(batch) for each in judged), strict=True)
-        scores, labels, boxes = map(torch.stack, zip(*(self._detect(*each, size) for each in each_image), strict=True))
+        scores, labels, boxes = map(torch.stack, zip(*(self._detect(size, *each) for each in each_image), strict=True))
         (patches,) = stages["masks"](stack, _grids(self._mask_pooling, list(boxes), size, stack))
         patches = of_class(patches, labels.flatten()).unflatten(0, (batch, -1))
         return (scores, labels, boxes, patches, semantic, objectness), ()
@@ -124,7 +124,7 @@ class Upsnet(PyramidModel):
         levels = anchors(size, self.strides[0], self.config.anchor_scale, deltas.device)
         return propose(objectness, deltas, levels, size, self.config.proposals)
 
-    def _detect(self, proposals: Tensor, are_real: Tensor, logits: Tensor, moves: Tensor, size: Size) -> Tensors:
+    def _detect(self, size: Size, proposals: Tensor, are_real: Tensor, logits: Tensor, moves: Tensor) -> Tensors:
         """Exactly `detections` scores, labels and boxes."""
         count, scores = self.config.detections, logits.softmax(1)[:, 1:] * are_real[:, None]
         rule = self.config.suppression(count, logits.device.type != "cpu")

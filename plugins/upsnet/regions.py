@@ -83,7 +83,7 @@ class Pooling(NamedTuple):
 
     strides: tuple[int, ...]  # of all
     first: int
-    count: int
+    levels: int
     scale: float  # the least size of a box that reads stride 16
     side: int
     samples: int
@@ -94,7 +94,7 @@ class Pooling(NamedTuple):
         table, (height, width) = _stack_table(self.strides, size, boxes.device)
         sizes = (boxes[:, 2:] - boxes[:, :2]).clamp(min=1).prod(1).sqrt()
         steps = (sizes * (16 / self.scale / self.strides[self.first]) + 1e-6).log2().floor()
-        level = table[self.first + steps.clamp(0, self.count - 1).long()]
+        level = table[self.first + steps.clamp(0, self.levels - 1).long()]
         stride, points = level[:, :1], self.side * self.samples
         if self.aligned:
             low, extent = boxes[:, :2] / stride - 0.5, (boxes[:, 2:] - boxes[:, :2]) / stride

@@ -14,7 +14,8 @@ def test_pq_agrees_with_torchmetrics(seed):
         truth = cv2.resize(random.integers(0, 9, (3, 4), np.uint8), (60, 45), interpolation=cv2.INTER_NEAREST)
         found = np.roll(truth, random.integers(-4, 5, 2), (0, 1))
         true = np.array([0, 4, 5, *random.integers(1, 4, 6)])  # void, two kinds of stuff, and things
-        given = np.where((random.random(9) < 0.2) & (true < 4), random.integers(0, 4, 9), true)
+        given = np.where((random.random(9) < 0.2) & (true < 4), random.integers(1, 4, 9), true)
+        given[0] = 1  # torchmetrics excuses what a result leaves void, and COCO does not
         classes = ({n: int(kind) for n, kind in enumerate(each) if kind} for each in (true, given))
         quality.add(truth, next(classes), (), found, next(classes))
         pairs.append([np.dstack((given[found], found)), np.dstack((true[truth], truth))])

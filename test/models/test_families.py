@@ -60,9 +60,9 @@ SHRUNK = {
 LAYOUTS = {
     "yolact_resnet50": {},
     "yolact_plus_resnet50": {"nms": "soft"},
-    "solo": {},
+    "solo": {"window_width": 16},
     "solo_r50": {"nms": "hard"},
-    "solov2": {},
+    "solov2": {"window_width": 16},
     "solov2_r50": {},
     "crmask": {},
     "crmask_r50": {"deformable": True, "nms": "matrix"},
@@ -139,7 +139,9 @@ def test_it_overfits(plain, photos):
 def test_it_survives_a_round_trip(trained, plain, photos, tmp_path):
     trained.save(tmp_path / "again.safetensors")
     again = Segmenter(tmp_path / "again.safetensors", backend="torch", precision="fp32", score_threshold=0.1)
-    assert assert_same_objects(again(photos[0]), plain(photos[0]), 1, 0, 0.1) >= 2
+    before, after = plain(photos[0]), again(photos[0])
+    assert len(before) >= 2 and np.array_equal(after.scores, before.scores)
+    assert np.array_equal(after.masks(), before.masks())
 
 
 def test_an_empty_scene_gives_no_instances(trained, photos):
@@ -165,7 +167,7 @@ def test_the_gpus_program_gives_the_cpus_results(trained, photos):
     assert len(host[0])
     for expected, result in zip(host, graph, strict=True):
         assert result.names == expected.names
-        allowed = 3 + 0.03 * expected.masks().sum((1, 2)) * model.config.letterbox  # the CPU resizes those twice
+        allowed = 3 + 0.03 * expected.masks().sum((1, 2)) * model.resizes_twice
         assert ((result.masks() != expected.masks()).sum((1, 2)) <= allowed).all()
         if expected.segments is not None:
             assert (result.panoptic_image() != expected.panoptic_image()).mean() < 0.01
