@@ -9,10 +9,12 @@ import torch
 from transformers import Sam2VideoInferenceSession
 
 from instseg_ros import InstsegError, Tracker, TrackState
+from instseg_ros.backends.tensorrt_backend import EngineBuilder, export_for_tensorrt
 from instseg_ros.cli.main import main
 from instseg_ros.io.sequences import read_labels, write_labels
 from instseg_ros.models.loading import load_model
 from instseg_ros.ops.warp import resize
+from instseg_ros.pipeline.compilation import Compiler
 from small_sam import sam_file, with_egg
 from support import iou, run_python
 
@@ -109,6 +111,13 @@ def test_commands_track_with_it_and_seed_frtm_with_it(small_file, shared_tracker
     assert main(["evaluate", str(tmp_path / "masks"), *options]) == 0
     scores = json.loads((tmp_path / "s.json").read_text())
     assert scores["jf"] > 85
+
+
+def test_tensorrt_builds_its_stages(tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    compiler = Compiler(load_model(sam_file(tmp_path, 256)))
+    for build in compiler.builds(compiler.shape("fp16")).values():
+        assert len(EngineBuilder().build(export_for_tensorrt(build, "fp16"))) > 1e6
 
 
 def test_a_missing_extra_says_how_to_install_it():
