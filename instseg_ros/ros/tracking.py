@@ -13,7 +13,7 @@ from std_srvs.srv import Trigger
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.images import Image
 from instseg_ros.core.instances import MAX_ID
-from instseg_ros.core.settings import BackendChoice, ModelChoice, TrackerNodeSettings, part
+from instseg_ros.core.settings import BackendChoice, ModelChoice, Seeding, TrackerNodeSettings, part
 from instseg_ros.core.settings import Tracking as TrackingSettings
 from instseg_ros.io.sensors import seconds, to_bgr, to_mask
 from instseg_ros.pipeline.tracker import Tracker
@@ -48,7 +48,7 @@ class Tracking(Work):
 
     @staticmethod
     def load(settings: TrackerNodeSettings) -> Tracker:
-        options = part(settings, ModelChoice, BackendChoice, TrackingSettings)
+        options = part(settings, ModelChoice, BackendChoice, Seeding, TrackingSettings)
         return Tracker(frame_size=(settings.image_height, settings.image_width), **options)
 
     def swap(self, model: Tracker) -> None:
@@ -110,10 +110,12 @@ class Tracking(Work):
 
     def _mask(self, request: InitTrack.Request, bgr: Image) -> Image:
         has_instance = bool(request.instance.id or request.instance.mask_width or len(request.instance.mask))
-        if is_given(request.mask) + bool(len(request.box)) + has_instance != 1:
-            raise InputError("give exactly one of mask, box and instance")
+        if is_given(request.mask) + bool(len(request.box)) + bool(len(request.clicks)) + has_instance != 1:
+            raise InputError("give exactly one of mask, box, clicks and instance")
         if len(request.box):
             return self._tracker.mask_in_box(bgr, request.box)
+        if len(request.clicks):
+            return self._tracker.mask_at(bgr, request.clicks)
         if not has_instance:
             return to_mask(request.mask)
         crop, mask = decode_crop(request.instance, bgr.shape[:2]), np.zeros(bgr.shape[:2], np.bool_)
