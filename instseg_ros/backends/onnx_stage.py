@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from instseg_ros.backends.openvino_backend import import_openvino
+from instseg_ros.backends.openvino_backend import openvino_core
 from instseg_ros.core.framing import Size
 from instseg_ros.nn.stage import Stage
 
@@ -31,7 +31,7 @@ class OnnxStage(Stage):
 
         @cache
         def reference(size: Size) -> Any:
-            core = import_openvino().Core()
+            core = openvino_core()
             options = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
             return core.compile_model(core.read_model(graph(size).SerializeToString()), "CPU", options)
 
@@ -48,7 +48,7 @@ class OnnxStage(Stage):
 def output_shapes(model: "ModelProto") -> dict[str, tuple[int | None, ...]]:
     """Inferred, since exporters often leave them open. Raises ValueError if the graph does not hold together."""
     try:
-        inferred = import_openvino().Core().read_model(model.SerializeToString()).outputs
+        inferred = openvino_core().read_model(model.SerializeToString()).outputs
     except Exception as error:  # each part of OpenVINO has error classes of its own
         reason = " ".join(line for line in str(error).splitlines() if not line.startswith(("Exception from", "Check ")))
         raise ValueError(f"OpenVINO cannot read the graph: {' '.join(reason.split())[:400]}") from error

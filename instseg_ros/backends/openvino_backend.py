@@ -6,7 +6,9 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,6 +31,12 @@ def import_openvino() -> ModuleType:
     return openvino
 
 
+@cache
+def openvino_core() -> Any:
+    """One for the process: after another thread had freed one, Ctrl-C crashed the node."""
+    return import_openvino().Core()
+
+
 class OpenVinoBackend(Backend):
     name = "openvino"
     precisions = ("int8", "bf16", "fp16", "fp32")
@@ -37,7 +45,7 @@ class OpenVinoBackend(Backend):
     def __init__(self, precision: str) -> None:
         super().__init__(precision)
         self._openvino = import_openvino()
-        self._core = self._openvino.Core()
+        self._core = openvino_core()
         abilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         if precision.upper() not in abilities:
             raise BackendError(f"this CPU has no {precision} instructions")

@@ -28,12 +28,7 @@ class BagJob:
         self._target = arguments.output / "results_bag"
         if arguments.write_bag and arguments.input.resolve().is_relative_to(self._target.resolve()):
             raise InputError(f"the results would overwrite {arguments.input}; choose another --output")
-        known = {topic.lstrip("/"): topic for topic in sorted(self._bag.image_counts)}
-        if not known:
-            raise InputError(f"{arguments.input} has no Image or CompressedImage messages")
-        if missing := [topic for topic in arguments.topic if topic.lstrip("/") not in known]:
-            raise InputError(f"the bag has no images on {missing[0]}; it has them on: {', '.join(known.values())}")
-        self._topics = [known[topic.lstrip("/")] for topic in arguments.topic] or list(known.values())
+        self._topics = self._bag.choose_topics(arguments.topic)
 
     def run(
         self, segmenter: Segmenter, overlays: Path | None, record: Callable[[Instances, int, dict[str, Any]], None]

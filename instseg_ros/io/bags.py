@@ -49,6 +49,7 @@ class Bag:
     """A bag's folder, or its MCAP or SQLite files without metadata.yaml."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._parts = [path] if (path / "metadata.yaml").is_file() else find_files([path], BAG_SUFFIXES)
         self.image_counts: Counter[str] = Counter()  # by topic
         for part in self._parts:
@@ -56,6 +57,15 @@ class Bag:
                 for topic, type_name, count in _topics(part):
                     if type_name in _IMAGE_TYPES and count:
                         self.image_counts[topic] += count
+
+    def choose_topics(self, wanted: Collection[str]) -> list[str]:
+        """The bag's names for those image topics, or all of them."""
+        known = {topic.lstrip("/"): topic for topic in sorted(self.image_counts)}
+        if not known:
+            raise InputError(f"{self._path} has no Image or CompressedImage messages")
+        if missing := [topic for topic in wanted if topic.lstrip("/") not in known]:
+            raise InputError(f"the bag has no images on {missing[0]}; it has them on: {', '.join(known.values())}")
+        return [known[topic.lstrip("/")] for topic in wanted] or list(known.values())
 
     def read(self, topics: Collection[str]) -> Iterator[Recorded]:
         for part in self._parts:

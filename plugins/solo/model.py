@@ -129,7 +129,13 @@ class Solo(PyramidModel):
 
         def dice(rows: Tensor, owners: Tensor, windows: Tensor | None) -> Tensor:
             masks = self._masks(outputs, table[rows], windows, lesson.size, False)
-            return dice_loss(masks.flatten(1), targets.masks[owners].flatten(1) / 255)
+            masks, truth = masks.flatten(1), targets.masks[owners].flatten(1) / 255
+            if windows is None:
+                return dice_loss(masks, truth)
+            # Under dice alone a mask can fill its window, and then has no gradient left.
+            inside = masks.detach() > 0
+            entropy = -truth * (masks + 1e-6).log() - (1 - truth) * (1 - masks + 1e-6).log()
+            return dice_loss(masks, truth) + (entropy * inside).sum(1) / (inside.sum(1) + 1)
 
         if self.config.window_width:
             boxes = cell_boxes(outputs[-1], points)

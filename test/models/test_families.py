@@ -39,7 +39,7 @@ SHRUNK = {
         "kernel_size": 16,
         "class_convs": 1,
         "mask_convs": 2,
-        "grids": [8, 6, 4, 3, 2],
+        "grids": [12, 8, 4, 3, 2],
         "candidates": 50,
     },
     "upsnet": {
@@ -108,7 +108,7 @@ def parts(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=LAYOUTS)
 def trained(request, parts, tmp_path_factory):
-    run = train(request.param, parts, tmp_path_factory.mktemp("family"), "--epochs", "160", "--learning-rate", "0.004")
+    run = train(request.param, parts, tmp_path_factory.mktemp("family"), "--epochs", "240", "--learning-rate", "0.004")
     return load_model(run / "model.safetensors")
 
 

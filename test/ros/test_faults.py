@@ -15,7 +15,7 @@ import pytest
 
 rclpy = pytest.importorskip("rclpy")
 
-from rclpy.qos import qos_profile_sensor_data
+from rclpy.qos import QoSProfile, qos_profile_sensor_data
 from rclpy.serialization import serialize_message
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
@@ -119,7 +119,10 @@ def test_a_slow_backend_holds_no_camera_back(tiny_file, street):
 
 
 def test_many_calls_at_once_are_all_answered(peer, street):
-    clients = [peer.node.create_client(Segment, "yolactedge/segment") for _ in range(8)]
+    # Fast DDS queues every client's replies in each, so a burst of refusals overflows the default of 10.
+    clients = [
+        peer.node.create_client(Segment, "yolactedge/segment", qos_profile=QoSProfile(depth=64)) for _ in range(8)
+    ]
     assert all(client.wait_for_service(10) for client in clients)
     request = Segment.Request(image=to_message(street[120][::4, ::4], peer.header()))
     responses = [peer.wait(each) for each in [client.call_async(request) for _ in range(6) for client in clients]]

@@ -61,8 +61,8 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
     render_parts(tmp_path / "parts", 10)
     render_parts(tmp_path / "new_photos", 3, seed=1)
     commands = [shlex.split(line)[1:] for line in page.splitlines() if line.startswith("instseg ")]
-    assert [each[0] for each in commands] == ["train", "segment", "convert", "evaluate"]
-    for arguments in commands:
+    assert [each[0] for each in commands] == ["label", "train", "segment", "convert", "evaluate"]
+    for arguments in commands[1:]:  # test_labelling.py runs the first, on a smaller SAM
         assert main(arguments + ["--epochs", "50", "--input-size", "166"] * (arguments[0] == "train")) == 0
     launch = re.search(r"ros2 launch instseg_ros (\S+) model:=(\S+)", page)
     assert launch[0] in capsys.readouterr().out

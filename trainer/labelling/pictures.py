@@ -34,7 +34,7 @@ Pictures = Callable[[Complain], Iterator[Picture]]  # each call starts from the 
 def open_pictures(source: Path, topics: Sequence[str], output: Path) -> Pictures:
     if source.exists() and is_bag(source):
         bag = Bag(source)
-        chosen = _choose_topics(bag, topics, source)
+        chosen = bag.choose_topics(topics)
         return lambda complain: _recorded(bag, chosen, source.resolve().stem, complain)
     if topics:
         raise InputError(f"--topic is for bags, and {source} is not one")
@@ -71,15 +71,6 @@ def _photos(files: list[Path], root: Path, complain: Complain) -> Iterator[Pictu
         except InputError as error:
             complain(str(error))
         numbers[file.parent] += 1
-
-
-def _choose_topics(bag: Bag, wanted: Sequence[str], source: Path) -> list[str]:
-    known = {topic.lstrip("/"): topic for topic in sorted(bag.image_counts)}
-    if not known:
-        raise InputError(f"{source} has no Image or CompressedImage messages")
-    if missing := [topic for topic in wanted if topic.lstrip("/") not in known]:
-        raise InputError(f"the bag has no images on {missing[0]}; it has them on: {', '.join(known.values())}")
-    return [known[topic.lstrip("/")] for topic in wanted] or list(known.values())
 
 
 def _recorded(bag: Bag, topics: list[str], stem: str, complain: Complain) -> Iterator[Picture]:
