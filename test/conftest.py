@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from instseg_ros import Segmenter, Tracker
+from instseg_ros.backends.tensorrt_backend import EngineBuilder
+from instseg_ros.core.errors import BackendError
 from instseg_ros.io.frames import Video, read_image
 from instseg_ros.io.sample import sample_clip
 from instseg_ros.models.loading import load_model
@@ -34,6 +36,14 @@ def shared():
     if not (SHARED / "parity").is_dir():
         pytest.skip(f"needs the goldens and real data in {SHARED} (set INSTSEG_TEST_DATA)")
     return SHARED
+
+
+@pytest.fixture(scope="module")
+def builder():
+    try:
+        return EngineBuilder()
+    except BackendError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

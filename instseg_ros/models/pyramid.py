@@ -15,7 +15,7 @@ from instseg_ros.nn.backbones import BACKBONES, ResNet
 from instseg_ros.nn.fpn import NearestPyramid, StarterPyramid
 from instseg_ros.nn.stage import Stage
 from instseg_ros.ops.losses import Sums, Targets
-from instseg_ros.ops.nms import NmsMethod, Suppression
+from instseg_ros.ops.nms import NmsMethod, Suppression, best_first
 
 
 class PyramidConfig(ModelConfig):
@@ -119,6 +119,4 @@ class PyramidModel(Model):
 
 def passing(scores: Tensor, labels: Tensor, query: Query, floor: float) -> tuple[Tensor, Tensor]:
     """The best scores that pass the query, and their rows. Where shapes are fixed, the others become padding."""
-    scores, rows = (scores * (scores > query.min_scores[labels].clamp(min=floor))).sort(descending=True, stable=True)
-    count = query.limit if query.fixed else min(query.limit, int(scores.count_nonzero()))
-    return scores[:count], rows[:count]
+    return best_first(scores * (scores > query.min_scores[labels].clamp(min=floor)), query.limit, query.fixed)

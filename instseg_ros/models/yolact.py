@@ -20,7 +20,7 @@ from instseg_ros.nn.yolact_heads import MIN_SCORED_INPUT, PROTONET_REACH, Predic
 from instseg_ros.ops.anchoring import ANCHORS, MAX_CHANGE, anchored_scores, make_anchors
 from instseg_ros.ops.boxes import decode_boxes, grid_priors
 from instseg_ros.ops.masks import combine_prototypes
-from instseg_ros.ops.nms import NmsMethod, Suppression, fast_nms, select_boxes, vote
+from instseg_ros.ops.nms import NmsMethod, Suppression, best_first, fast_nms, select_boxes, vote
 from instseg_ros.ops.regions import apply_in_regions, covering_regions
 from instseg_ros.ops.warp import resize
 
@@ -245,10 +245,8 @@ def _detect_steadily(
         memory: Tensors = (make_anchors(scores, labels, boxes),)
     else:
         scores, memory = anchored_scores(scores, labels, boxes, shift, anchors), ()
-    scores, order = (scores * (scores > wanted[labels])).sort(descending=True, stable=True)
-    count = query.limit if query.fixed else min(query.limit, int(scores.count_nonzero()))
-    order = order[:count]
-    return (scores[:count], labels[order], boxes[order], weights[order]), memory
+    scores, order = best_first(scores * (scores > wanted[labels]), query.limit, query.fixed)
+    return (scores, labels[order], boxes[order], weights[order]), memory
 
 
 def _warp_errors(mismatch: Tensor, masks: Tensor, scores: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from instseg_ros.ops.boxes import generalised_iou, pairwise_iou
-from instseg_ros.ops.losses import Sums, Targets, assign_aligned, centres_inside, class_loss
+from instseg_ros.ops.losses import Sums, Targets, assign_aligned, assign_smallest, centres_inside, class_loss
 
 _REACH = 8  # strides: the furthest box side that a level takes, under FCOS's assignment
 _RADIUS = 1.5  # strides from an object's centre, likewise
@@ -64,7 +64,5 @@ def _assign_by_size(cells: Tensor, truth: Tensor) -> tuple[Tensor, Tensor, Tenso
     reach = far.amax(2) / (_REACH * strides)
     fits = ((reach <= 1) | (strides == strides[-1])) & ((reach > 0.5) | (strides == strides[0]))
     fits &= (near.amin(2) > 0) & ((far - near).amax(2) < 2 * _RADIUS * strides)
-    areas = (truth[:, 2:] - truth[:, :2]).prod(1, keepdim=True).expand_as(fits).masked_fill(~fits, torch.inf)
-    least, owners = F.pad(areas, (0, 0, 0, 1), value=torch.inf).min(0)
-    rows = least.isfinite().nonzero()[:, 0]
-    return rows, owners[rows], (near / far)[owners[rows], rows].prod(1).sqrt()
+    rows, owners = assign_smallest(fits, (truth[:, 2:] - truth[:, :2]).prod(1, keepdim=True))
+    return rows, owners, (near / far)[owners, rows].prod(1).sqrt()

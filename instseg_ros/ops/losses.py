@@ -40,6 +40,13 @@ def centres_inside(priors: Tensor, boxes: Tensor) -> Tensor:
     return (x >= boxes[:, 0:1]) & (y >= boxes[:, 1:2]) & (x <= boxes[:, 2:3]) & (y <= boxes[:, 3:4])
 
 
+def assign_smallest(fits: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """From [N, P] claims and [N, 1] sizes to the claimed cells, and the smallest object that claims each."""
+    least, owners = F.pad(torch.where(fits, sizes, torch.inf), (0, 0, 0, 1), value=torch.inf).min(0)
+    rows = least.isfinite().nonzero()[:, 0]
+    return rows, owners[rows]
+
+
 def assign_aligned(
     points: Tensor, strides: Tensor, boxes: Tensor, log_scores: Tensor, truth: Tensor, count: int = _CANDIDATES
 ) -> Assignment:

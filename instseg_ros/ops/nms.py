@@ -29,8 +29,13 @@ def suppress(ious: Tensor, scores: Tensor, rule: Suppression) -> tuple[Tensor, T
     """
     if len(scores):
         scores = _METHODS[rule.method](ious, scores, rule)
+    return best_first(scores, rule.limit, rule.fixed)
+
+
+def best_first(scores: Tensor, limit: int, fixed: bool) -> tuple[Tensor, Tensor]:
+    """Up to `limit` scores and their rows. Zeros are left out unless shapes are fixed."""
     scores, rows = scores.sort(descending=True, stable=True)
-    count = rule.limit if rule.fixed else min(rule.limit, int(scores.count_nonzero()))
+    count = limit if fixed else min(limit, int(scores.count_nonzero()))
     return scores[:count], rows[:count]
 
 

@@ -5,7 +5,6 @@ from types import MappingProxyType
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from instseg_ros.core.framing import Size
 from instseg_ros.models.base import Prediction, Query, Tensors, make_prediction
@@ -13,7 +12,7 @@ from instseg_ros.models.pyramid import Lesson, Levels, PyramidModel, passing
 from instseg_ros.nn.units import Tower, by_cell, classifier, output, with_coordinates
 from instseg_ros.ops.boxes import relative
 from instseg_ros.ops.cells import cell_boxes, detection_losses
-from instseg_ros.ops.losses import Sums, Targets, centres_inside, class_loss, dice_loss
+from instseg_ros.ops.losses import Sums, Targets, assign_smallest, centres_inside, class_loss, dice_loss
 from instseg_ros.ops.masks import mask_boxes, mask_grid
 from instseg_ros.ops.nms import best_pairs, mask_ious, suppress
 from instseg_ros.ops.rois import box_cover
@@ -166,11 +165,7 @@ class Solo(PyramidModel):
             half = (boxes[:, axis + 2, None] - boxes[:, axis, None]) * _CENTRE / 2
             low, middle, high = (((centres + shift * half) * sides).floor() for shift in (-1, 0, 1))
             fits &= (places >= low.maximum(middle - 1)) & (places <= high.minimum(middle + 1))
-        least, owners = F.pad(scales.expand_as(fits).masked_fill(~fits, torch.inf), (0, 0, 0, 1), value=torch.inf).min(
-            0
-        )
-        rows = least.isfinite().nonzero()[:, 0]
-        return rows, owners[rows]
+        return assign_smallest(fits, scales)
 
 
 @cache

@@ -14,20 +14,12 @@ from instseg_ros import Segmenter
 from instseg_ros.backends import tensorrt_backend
 from instseg_ros.backends.base import Backend
 from instseg_ros.backends.openvino_backend import OpenVinoBackend
-from instseg_ros.backends.tensorrt_backend import EngineBuilder, TensorRtBackend, check_rtx_runs_on, export_for_tensorrt
+from instseg_ros.backends.tensorrt_backend import TensorRtBackend, check_rtx_runs_on, export_for_tensorrt
 from instseg_ros.core.errors import BackendError
 from instseg_ros.models.loading import LoadedModel, load_model
 from instseg_ros.pipeline.calibration import calibrate
 from instseg_ros.pipeline.compilation import BACKENDS, Compiler
 from support import assert_same_objects, person_only, tiny_model
-
-
-@pytest.fixture(scope="module")
-def builder():
-    try:
-        return EngineBuilder()
-    except BackendError as error:
-        pytest.skip(str(error))
 
 
 def assert_builds(builder, loaded, precision, batch=1):

@@ -11,7 +11,7 @@ import torch
 from exports import GREEN_BOX, NAMES, SIDE, picture, write_detr, write_yolo
 from instseg_ros import Segmenter
 from instseg_ros.backends.openvino_backend import OpenVinoBackend
-from instseg_ros.backends.tensorrt_backend import EngineBuilder, export_for_tensorrt
+from instseg_ros.backends.tensorrt_backend import export_for_tensorrt
 from instseg_ros.cli.main import main
 from instseg_ros.core.errors import BackendError
 from instseg_ros.core.settings import Selection
@@ -35,14 +35,6 @@ def files(tmp_path_factory):
         "end_to_end": write_yolo(folder / "end_to_end.onnx", end_to_end=True),
         "detr": write_detr(folder / "detr.onnx", (1, 3, 4), 6, rfdetr_inference=described),
     }
-
-
-@pytest.fixture(scope="module")
-def builder():
-    try:
-        return EngineBuilder()
-    except BackendError as error:
-        pytest.skip(str(error))
 
 
 def assert_finds(result, masks):

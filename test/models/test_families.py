@@ -8,11 +8,10 @@ import pytest
 import torch
 
 from instseg_ros import Segmenter
-from instseg_ros.backends.tensorrt_backend import EngineBuilder, export_for_tensorrt
+from instseg_ros.backends.tensorrt_backend import export_for_tensorrt
 from instseg_ros.backends.torch_backend import TorchBackend
 from instseg_ros.cli.main import main
 from instseg_ros.core.config import model_names, read_model_file
-from instseg_ros.core.errors import BackendError
 from instseg_ros.core.settings import Selection
 from instseg_ros.io.frames import read_image
 from instseg_ros.models.loading import LoadedModel, build_network, load_model
@@ -181,11 +180,7 @@ def test_the_gpus_program_never_reads_a_value(name):
     assert program.on_device(5, *inputs).table.shape[1] >= 5
 
 
-def test_it_builds_in_tensorrt_with_no_plugin(trained):
-    try:
-        builder = EngineBuilder()
-    except BackendError as error:
-        pytest.skip(str(error))
+def test_it_builds_in_tensorrt_with_no_plugin(builder, trained):
     compiler = Compiler(trained)
     for build in compiler.builds(compiler.shape("int8")).values():
         graph = export_for_tensorrt(build, "int8")
