@@ -1,8 +1,10 @@
 """Non-maximum suppression."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -97,21 +99,38 @@ def select_boxes(boxes: Tensor, scores: Tensor, rule: Suppression) -> tuple[Tens
 
 
 def mask_ious(masks: Tensor, labels: Tensor, fixed: bool = False) -> Tensor:
-    """Within each class, for [K, h, w] booleans. Tile by tile, since few of the masks reach any one tile."""
-    count, tiles = len(masks), math.isqrt(masks.numel() // _TILE) + 1
-    shared = torch.zeros(count, count, device=masks.device)
-    for band in masks.chunk(tiles, 1):
-        if fixed:
-            pixels = band.flatten(1).float()
-            shared = shared + pixels @ pixels.T
-            continue
-        band = band.view(torch.uint8)  # which converts and reduces several times as fast
-        for tile, reached in zip(band.chunk(tiles, 2), band.amax(1).chunk(tiles, 1), strict=True):
-            rows = reached.amax(1).nonzero()[:, 0]
-            pixels = tile.index_select(0, rows).flatten(1).float()
-            shared.view(-1).index_add_(0, (rows[:, None] * count + rows).flatten(), (pixels @ pixels.T).flatten())
+    """Within each class, for [K, h, w] booleans. They are never all held as floats."""
+    rivals = labels[:, None] == labels
+    if not fixed:
+        return _packed_ious(masks, rivals)
+    bands = (band.flatten(1).float() for band in masks.chunk(math.isqrt(masks.numel() // _TILE) + 1, 1))
+    shared = cast(Tensor, sum(pixels @ pixels.T for pixels in bands))
     areas = shared.diagonal()
-    return shared / (areas[:, None] + areas - shared).clamp(min=1) * (labels[:, None] == labels)
+    return shared / (areas[:, None] + areas - shared).clamp(min=1) * rivals
+
+
+def _packed_ious(masks: Tensor, rivals: Tensor) -> Tensor:
+    """From the Hamming distances between the masks' bits, for only those rivals whose extents meet."""
+    ious = np.zeros(rivals.shape, np.float32)
+    if not len(masks):
+        return torch.from_numpy(ious)
+    bits, wanted = np.packbits(masks.numpy(), 2), np.triu(rivals.numpy(), 1)
+    left, top, width, height = np.array([cv2.boundingRect(each) for each in bits], np.int16).T
+    starts_before = (left[:, None] < left + width) & (top[:, None] < top + height)
+    wanted &= starts_before & starts_before.T
+    bits = bits.reshape(len(bits), -1)
+    areas = np.array([cv2.norm(each, cv2.NORM_HAMMING) for each in bits], np.float32)
+    # OpenCV lists each row's nearest, and gives -1 for the rest.
+    most = max(int(wanted.sum(1).max()), 1)
+    distances, nearest = cv2.batchDistance(
+        bits, bits, cv2.CV_32S, normType=cv2.NORM_HAMMING, K=most, mask=wanted.view(np.uint8)
+    )
+    found = nearest >= 0
+    rows, columns, differing = found.nonzero()[0], nearest[found], distances[found]
+    total = areas[rows] + areas[columns]
+    ious[rows, columns] = ious[columns, rows] = (total - differing) / np.maximum(total + differing, 1)
+    np.fill_diagonal(ious, areas > 0)
+    return torch.from_numpy(ious)
 
 
 def fast_nms(
