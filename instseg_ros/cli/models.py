@@ -13,8 +13,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     rows = [("NAME", "DESCRIPTION", "WEIGHTS")]
-    for name in sorted(model_names(), key=lambda name: "_" in name):
-        fields = read_model_file(name)
+    models = {name: read_model_file(name) for name in model_names()}
+    for name, fields in sorted(models.items(), key=lambda each: not each[1].get("weights", "").startswith("bundled")):
         weights = fields.get("weights", "")
         source = _SOURCES.get(weights.split("://")[0], f"get from {weights}")
         rows.append((name, fields["description"], source))

@@ -12,6 +12,8 @@ def tune_process() -> None:
     """Call before importing OpenCV or the hub client."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "8")  # our own message names the file
+    # Our child processes must not import from the working folder, where a checkout would hide the package.
+    os.environ.setdefault("PYTHONSAFEPATH", "1")
     if platform.libc_ver()[0] == "glibc":
         # Reuse freed frame-sized blocks instead of faulting in new pages for each frame.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)

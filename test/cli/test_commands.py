@@ -1,4 +1,6 @@
 import json
+import sys
+from importlib.util import find_spec
 
 import cv2
 import onnx
@@ -78,10 +80,14 @@ def test_an_exported_checkpoint_needs_no_hub(tmp_path):
     assert "backbone.conv1.weight" in tensors
 
 
-def test_models_and_doctor(capsys):
+def test_models_and_doctor(capsys, tmp_path, monkeypatch):
+    if sys.version_info >= (3, 11):  # as from the folder above a checkout
+        (tmp_path / "instseg_ros/msg").mkdir(parents=True)
+        monkeypatch.chdir(tmp_path)
     assert run("models") == run("doctor") == 0
     printed = capsys.readouterr().out
     assert "yolact_edge_vid_resnet50" in printed
     assert "ok   model" in printed
+    assert "the nodes cannot start" not in printed or not find_spec("rclpy")
     assert run("doctor", "--weights", "missing.pth") == 1
     assert "FAIL model     no weights file" in capsys.readouterr().out
