@@ -93,11 +93,17 @@ def _labelme_files(source: Path, output: Path) -> list[Path]:
     with suppress(InputError):
         is_photo = source.is_file() and source.suffix.lower() in IMAGE_SUFFIXES
         files = input_files(source.with_suffix(".json") if is_photo else source, _JSON, output)
+    faults = []
     for path in files:
-        with suppress(ValueError, OSError):
+        try:
             shapes = parse_labelme(path).shapes or []
-            if any(object_rectangle(each) and MODEL_LABELLED not in str(each.get("description")) for each in shapes):
-                return files
+        except (ValueError, OSError) as error:
+            faults.append(f"{path} was not searched for rectangles: {error}")
+            continue
+        if any(object_rectangle(each) and MODEL_LABELLED not in str(each.get("description")) for each in shapes):
+            return files
+    for fault in faults:
+        _log.warning("%s", fault)
     return []
 
 
