@@ -55,7 +55,7 @@ def run(arguments: Namespace) -> None:
     report = {name: round(value, 2) if isinstance(value, float) else value for name, value in report.items()}
     for name, scores in report.get("sequences", {}).items():
         print(f"{name!r:20}J {scores['j']:5.1f}  F {scores['f']:5.1f}")
-    for name in [name for name in report if name != "sequences"]:
+    for name in [name for name in report if not isinstance(report[name], dict)]:
         print(f"{name:20}{report[name]}")
     if arguments.json:
         write_json(arguments.json, report)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -15,7 +16,7 @@ from instseg_ros.pipeline.segmenter import Segmenter
 _log = logging.getLogger(__name__)
 
 
-def evaluate_coco(segmenter: Segmenter, annotations: Path, images: Path) -> dict[str, float]:
+def evaluate_coco(segmenter: Segmenter, annotations: Path, images: Path) -> dict[str, Any]:
     dataset = read_dataset(annotations)
     if not any(not annotation.iscrowd for annotation in dataset.annotations):
         raise InputError(f"{annotations} has no objects to score against")
@@ -27,14 +28,15 @@ def evaluate_coco(segmenter: Segmenter, annotations: Path, images: Path) -> dict
     for image in tqdm(dataset.images, "evaluating", unit="image", disable=None):
         results += result_records(segmenter(folder.read(image)), str(image.id), category_ids)
     listed = [image.model_dump() | {"id": str(image.id)} for image in dataset.images]
-    categories = {category.id for category in dataset.categories}
-    masks, boxes = (Matching(listed, categories, truth, results, kind) for kind in ("segm", "bbox"))
+    names = {category.id: category.name for category in dataset.categories}
+    masks, boxes = (Matching(listed, names, truth, results, kind) for kind in ("segm", "bbox"))
     return {
         "images": len(paths),
         "mask_ap": masks.ap,
         "mask_ap50": masks.ap50,
         "box_ap": boxes.ap,
         "box_ap50": boxes.ap50,
+        "class_mask_ap": {names[category]: round(score.ap, 2) for category, score in masks.by_category(0).items()},
     }
 
 

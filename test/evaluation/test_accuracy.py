@@ -51,9 +51,9 @@ def score(dataset, folder):
 
 
 def test_a_file_as_labelling_tools_save_it_scores_in_full(dataset, tmp_path):
-    assert score(dataset, tmp_path) == pytest.approx(
-        {"images": 1, "mask_ap": 100, "mask_ap50": 100, "box_ap": 100, "box_ap50": 100}
-    )
+    scores = score(dataset, tmp_path)
+    assert list(scores.pop("class_mask_ap").values()) == [100]
+    assert scores == pytest.approx({"images": 1, "mask_ap": 100, "mask_ap50": 100, "box_ap": 100, "box_ap50": 100})
 
 
 @pytest.mark.parametrize(
