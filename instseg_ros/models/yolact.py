@@ -1,9 +1,8 @@
 """YOLACT (Bolya et al., 2019), YOLACT++ (2020) and YolactEdge (Liu et al., 2021)."""
 
-import copy
 import re
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Literal
 
 import torch
@@ -15,7 +14,7 @@ from instseg_ros.models.base import Model, Prediction, Query, Stages, Tensors
 from instseg_ros.nn.backbones import BACKBONES, BackboneName, ResNet
 from instseg_ros.nn.flow import Features, MatchingPropagator, Propagator
 from instseg_ros.nn.fpn import FeaturePyramid, merge
-from instseg_ros.nn.stage import Stage
+from instseg_ros.nn.stage import Stage, on_device
 from instseg_ros.nn.yolact_heads import MIN_SCORED_INPUT, PROTONET_REACH, PredictionHead, mask_scorer, protonet
 from instseg_ros.ops.anchoring import ANCHORS, MAX_CHANGE, anchored_scores, make_anchors
 from instseg_ros.ops.boxes import decode_boxes, grid_priors
@@ -50,6 +49,7 @@ _PUBLISHED_UNUSED = re.compile(
 class FlowConfig(StrictModel):
     kind: Literal["published", "matching"] = "published"
     warp_limit: PositiveFloat = 0.3
+    width: int = Field(64, ge=8, le=256)  # of FeatFlowNet's first layers
 
 
 class YolactConfig(ModelConfig):
@@ -99,7 +99,8 @@ class Yolact(Model):
         if config.rescoring:
             self.mask_scorer = mask_scorer(len(config.class_names))
         if config.flow:
-            self.propagator = (MatchingPropagator if config.flow.kind == "matching" else Propagator)(config.channels)
+            kind = MatchingPropagator if config.flow.kind == "matching" else Propagator
+            self.propagator = kind(config.channels, config.flow.width)
 
     @classmethod
     def adopt_published(cls, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -184,7 +185,7 @@ class Yolact(Model):
         prototypes = self._prototypes_under(boxes, source, query.lazy_stages) if query.lazy_stages else source
         masks = combine_prototypes(prototypes, weights, boxes, self.config.crop_padding)
         if self.config.rescoring:
-            ious = _on_device(self.mask_scorer, masks.device)(masks[:, None])
+            ious = on_device(self.mask_scorer, masks.device)(masks[:, None])
             scores = scores * ious.gather(1, labels[:, None])[:, 0].clamp(max=1)
         scores = scores * (scores > query.min_scores[labels])
         checksum = (lead.sum() + offsets.sum() + masks.sum()) / (lead.amax() - lead.amin())
@@ -254,12 +255,6 @@ def _warp_errors(mismatch: Tensor, masks: Tensor, scores: Tensor) -> Tensor:
     overall, pixels = mismatch.mean(), masks.flatten(1)
     each = pixels @ resize(mismatch[None], masks.shape[1:]).flatten() / (pixels.sum(1) + 1e-3)
     return torch.stack((overall, ((each * scores).sum() + 0.01 * overall) / (scores.sum() + 0.01)))
-
-
-@lru_cache(maxsize=8)
-def _on_device(layers: nn.Module, device: torch.device) -> nn.Module:
-    """For layers that the glue runs itself. An engine leaves the model's own weights on the host."""
-    return copy.deepcopy(layers).to(device, torch.float32)
 
 
 @cache

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from instseg_ros.nn.fpn import conv3x3, merge
 from instseg_ros.ops.warp import cell_size, identity_grid, resize, warp
 
-_REDUCED = 64
+_OUTLINED = 64  # a sample of the channels is enough to judge a warp
 _FLOW_UNIT = 1 / 8  # of a grid that runs from -1 to 1
 
 
@@ -45,15 +45,15 @@ class MotionHead(nn.Module):
 class FeatFlowNet(nn.Module):
     """Motion at strides 16 and 32, from two frames' features at stride 8."""
 
-    def __init__(self, inputs: int, channels: int) -> None:
+    def __init__(self, inputs: int, channels: int, width: int) -> None:
         super().__init__()
-        self.conv1 = nn.Sequential(_leaky_conv(inputs, 64), _leaky_conv(64, 64))
-        self.conv2 = nn.Sequential(_leaky_conv(64, 128, 2), _leaky_conv(128, 128))
-        self.conv3 = nn.Sequential(_leaky_conv(128, 256, 2), _leaky_conv(256, 256))
-        self.pred3 = MotionHead(256, channels)
-        self.upfeat3 = conv3x3(256, 128, bias=False)
+        self.conv1 = nn.Sequential(_leaky_conv(inputs, width), _leaky_conv(width, width))
+        self.conv2 = nn.Sequential(_leaky_conv(width, 2 * width, 2), _leaky_conv(2 * width, 2 * width))
+        self.conv3 = nn.Sequential(_leaky_conv(2 * width, 4 * width, 2), _leaky_conv(4 * width, 4 * width))
+        self.pred3 = MotionHead(4 * width, channels)
+        self.upfeat3 = conv3x3(4 * width, 2 * width, bias=False)
         self.upflow3 = conv3x3(2, 2, bias=False)
-        self.pred2 = MotionHead(258, channels)
+        self.pred2 = MotionHead(4 * width + 2, channels)
 
     def forward(self, pair: Tensor) -> tuple[Motion, Motion]:
         fine = self.conv2(self.conv1(pair))
@@ -74,10 +74,10 @@ class Propagator(nn.Module):
 
     described = ("key_reduced", "key_outline")  # names for what `describe` returns
 
-    def __init__(self, channels: int, hints: int = 0) -> None:
+    def __init__(self, channels: int, width: int, hints: int = 0) -> None:
         super().__init__()
-        self.reduce = _leaky_conv(channels, _REDUCED)
-        self.flow_net = FeatFlowNet(2 * _REDUCED + hints, channels)
+        self.reduce = _leaky_conv(channels, width)
+        self.flow_net = FeatFlowNet(2 * width + hints, channels, width)
         self.refine_convs = nn.ModuleList(_leaky_conv(2 * channels, channels) for _ in range(2))
 
     def describe(self, lateral3: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,9 +115,9 @@ class MatchingPropagator(Propagator):
     _SHARPNESS = 40.0
     _REACH = 4.25  # spread of the prior on motion, in cells
 
-    def __init__(self, channels: int) -> None:
-        super().__init__(channels, hints=2)
-        self.embed = nn.Conv2d(channels, 128, 1, bias=False)
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__(channels, width, hints=2)
+        self.embed = nn.Conv2d(channels, 2 * width, 1, bias=False)
 
     def forward(
         self, lateral3: Tensor, key_reduced: Tensor, key_outline: Tensor, key4: Tensor, key5: Tensor
@@ -154,7 +154,7 @@ class MatchingPropagator(Propagator):
 
 def _mismatch(outline: Tensor, key_outline: Tensor, shift: Tensor) -> Tensor:
     """Squared error after warping, scaled so that unrelated frames average about 1."""
-    outline, key_outline = outline[:, :_REDUCED], key_outline[:, :_REDUCED]  # a sample of the channels is enough
+    outline, key_outline = outline[:, :_OUTLINED], key_outline[:, :_OUTLINED]
     mean = outline.mean((2, 3), keepdim=True)
     current, warped = outline - mean, warp(key_outline, shift, "border") - mean
     energy = (current.square() + warped.square()).mean((1, 2, 3), keepdim=True)

@@ -1,8 +1,11 @@
 """The unit that backends compile."""
 
+import copy
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 StageCall = Callable[..., tuple[Tensor, ...]]
@@ -41,6 +44,12 @@ class Stage(nn.Module):
     def comparable(self, outputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
         """By name, what must agree between two engines. Rows are along the last axis."""
         return dict(zip(self.outputs, outputs, strict=True))
+
+
+@lru_cache(maxsize=8)
+def on_device(layers: nn.Module, device: torch.device) -> nn.Module:
+    """For layers that run outside any stage. An engine leaves the model's own weights on the host."""
+    return copy.deepcopy(layers).to(device, torch.float32)
 
 
 def fold_batch_norms(model: nn.Module) -> None:

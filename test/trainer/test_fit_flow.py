@@ -29,7 +29,7 @@ def test_any_checkpoint_gains_propagation_and_nothing_else_changes(source, tiny_
 def test_training_lowers_the_loss(starter):
     place = Place.find()
     task = fitting._FlowTask(
-        person_only(starter, 160).model, fitting._untrained(256), Snippets([sample_clip()], 160, 0), place
+        person_only(starter, 160), fitting._untrained(256, 64), Snippets([sample_clip()], 160, 0), place
     )
     pairs = list(islice(task.batches(0), 4))
     task.batches = lambda _: cycle(pairs)

@@ -18,6 +18,7 @@ from instseg_ros.nn.flow import Features, MatchingPropagator
 from instseg_ros.nn.fpn import merge
 from instseg_ros.nn.stage import fold_batch_norms
 
+from ..frozen import freeze
 from ..loop import Place, Task, train
 from ..muon import muon_and_adam
 from .losses import flow_losses
@@ -38,14 +39,19 @@ def fit_flow(
     if not isinstance(model, Yolact):
         raise ModelError(f"flow can be fitted to YOLACT models only, and this one is {model.config.family}")
     torch.manual_seed(seed)
-    first = copy.deepcopy(donor.propagator) if has_fitted_flow(donor) else _untrained(model.config.channels)
-    propagator = train(_FlowTask(model, cast(MatchingPropagator, first), snippets, place), steps, seed, place)
+    if isinstance(donor, Yolact) and donor.config.flow and has_fitted_flow(donor):
+        width, first = donor.config.flow.width, copy.deepcopy(donor.propagator)
+    else:
+        # Beside a narrow model, the published width would cost as much as propagation saves.
+        width = min(max(model.config.channels // 3, 16), FlowConfig().width)
+        first = _untrained(model.config.channels, width)
+    propagator = train(_FlowTask(loaded, cast(MatchingPropagator, first), snippets, place), steps, seed, place)
     fitted = copy.deepcopy(model)
     # Rounded as it will be stored, so that the file gives what was measured.
     fitted.propagator = cast(
         MatchingPropagator, propagator.cpu().to(memory_format=torch.contiguous_format).half().float()
     )
-    fitted.config = model.config.model_copy(update={"flow": FlowConfig(kind="matching")})
+    fitted.config = model.config.model_copy(update={"flow": FlowConfig(kind="matching", width=width)})
     return LoadedModel(fitted.eval(), {}, loaded.backbone)
 
 
@@ -56,10 +62,12 @@ def has_fitted_flow(model: Network) -> bool:
 class _FlowTask(Task[Pairs]):
     network: MatchingPropagator
 
-    def __init__(self, model: Yolact, propagator: MatchingPropagator, snippets: Snippets, place: Place) -> None:
+    def __init__(self, loaded: LoadedModel, propagator: MatchingPropagator, snippets: Snippets, place: Place) -> None:
         super().__init__()
         self.network, self._snippets, self._place = propagator.requires_grad_(True), snippets, place
-        self.teacher = copy.deepcopy(model)
+        size = loaded.model.config.input_size
+        self._trunk = freeze(loaded, Yolact.full_trunk, (size, size), place)
+        self.teacher = copy.deepcopy(cast(Yolact, loaded.model))
         fold_batch_norms(self.teacher)
         self.teacher.to(place.dtype)
 
@@ -71,9 +79,7 @@ class _FlowTask(Task[Pairs]):
         random = self._snippets.random
         kept: deque[tuple[Tensor, ...]] = deque(maxlen=_KEPT_SNIPPETS)
         while True:
-            images = torch.from_numpy(np.stack(self._snippets.draw())).flip(3).to(self._place.device, self._place.dtype)
-            frames = map(self.teacher.full_trunk, images.split(1))
-            kept.append(tuple(torch.cat(level) for level in zip(*frames, strict=True)))
+            kept.append(self._trunk(torch.from_numpy(np.stack(self._snippets.draw()))))
             for _ in range(_STEPS_PER_SNIPPET):
                 picks = [(kept[random.integers(len(kept))], random.permutation(SNIPPET_LENGTH)) for _ in range(_BATCH)]
                 key, current = (
@@ -94,9 +100,9 @@ class _FlowTask(Task[Pairs]):
             return flow_losses(self.teacher, features, Features(merge(*current[:2]), *current[1:]))
 
 
-def _untrained(channels: int) -> MatchingPropagator:
+def _untrained(channels: int, width: int) -> MatchingPropagator:
     """A propagator that starts as a plain warp along the matches."""
-    propagator = MatchingPropagator(channels)
+    propagator = MatchingPropagator(channels, width)
     flow_net = propagator.flow_net
     for layer in propagator.modules():
         if isinstance(layer, nn.Conv2d):
