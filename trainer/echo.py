@@ -17,12 +17,17 @@ class Ticket(NamedTuple):
     step: int  # at which it is first shown; below 0 for those that fill the first steps
 
 
+def _turn(step: int, slot: int, showings: int) -> int:
+    """How often the slot's view has been shown. Processes take every nth slot, and must not all wait on one."""
+    return (step + slot + slot // showings) % showings
+
+
 class _Fresh(Dataset[Any]):
     def __init__(self, draw: Callable[[Ticket], Any], slots: range, showings: int) -> None:
         self._draw, self._slots, self._showings = draw, slots, showings
 
     def __getitem__(self, step: int) -> dict[int, Any]:
-        return {slot: self._draw(Ticket(slot, step)) for slot in self._slots if (step + slot) % self._showings == 0}
+        return {slot: self._draw(Ticket(slot, step)) for slot in self._slots if not _turn(step, slot, self._showings)}
 
 
 class Echo(Generic[Raw, Item]):
@@ -38,7 +43,7 @@ class Echo(Generic[Raw, Item]):
         fresh_views = _Fresh(self._draw, self._slots, self._showings)
         loader = DataLoader(fresh_views, None, sampler=steps, num_workers=workers, collate_fn=dict)
         for step, fresh in zip(steps, loader, strict=True):
-            turns = [(step + slot) % self._showings for slot in self._slots]
+            turns = [_turn(step, slot, self._showings) for slot in self._slots]
             tickets = [
                 Ticket(slot, step - turn * (1 + _LAG * self._showings))
                 for slot, turn in zip(self._slots, turns, strict=True)

@@ -29,6 +29,7 @@ class Training(StrictModel):
     start: Literal["model", "trunk", "backbone"] = Field(
         "model", description="Start from the whole model, or put its layout on another's trunk or backbone."
     )
+    teacher: str = Field("", description="A larger YOLACT with the same classes, to learn from beside the labels.")
     input_size: int = Field(0, ge=0, le=2048, description="The network's input, in pixels. 0 keeps the model's.")
     classes: str = Field("", description="Comma-separated class names, or a .txt file of them. Empty takes all.")
     stuff: str = Field("", description="Likewise, a panoptic model's stuff. Empty takes what a COCO file marks so.")
@@ -79,6 +80,6 @@ def make_plan(settings: Training, images: int, default_rate: float, on_gpu: bool
         freeze=freeze,
         from_backbone=from_backbone,
         mosaic=settings.mosaic,
-        showings=1 if on_gpu or freeze == "none" else 4 if is_small else 2,
+        showings=1 if on_gpu or freeze == "none" else 4 if is_small or settings.teacher else 2,
         seed=settings.seed,
     )

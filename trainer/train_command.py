@@ -23,11 +23,11 @@ from .data.store import Store
 from .finish import add_calibration, add_flow
 from .frtm.training import train_frtm
 from .loop import Place
-from .pyramid.start import starting_model
 from .pyramid.training import train_pyramid
 from .report import score_held_out, write_curves
 from .run_folder import RunFolder
 from .settings import Training
+from .start import starting_model
 from .yolact.training import train_yolact
 
 _TRAINERS = {"yolact": train_yolact, "frtm": train_frtm}

@@ -60,7 +60,9 @@ def test_packed_overlaps_equal_multiplied_ones():
     random = np.random.default_rng(0)
     for count, height, width in ((0, 9, 9), (1, 5, 3), (2, 1, 1), (60, 23, 37), (60, 40, 3), (200, 31, 64)):
         masks = torch.zeros(count, height, width, dtype=torch.bool)
-        for mask, (top, left, rows, columns) in zip(masks, random.integers((height, width) * 2, size=(count, 4)), strict=True):
+        for mask, (top, left, rows, columns) in zip(
+            masks, random.integers((height, width) * 2, size=(count, 4)), strict=True
+        ):
             mask[top : top + rows, left : left + columns] = True
         labels = torch.from_numpy(random.integers(2, size=count))
         torch.testing.assert_close(mask_ious(masks, labels), mask_ious(masks, labels, fixed=True))

@@ -20,6 +20,7 @@ from instseg_ros.cli.main import main
 from instseg_ros.io.frames import read_image
 from instseg_ros.models.loading import load_model
 from instseg_trainer import loop
+from instseg_trainer.echo import Echo
 from instseg_trainer.yolact.start import with_classes
 from instseg_trainer.yolact.task import YolactTask
 from parts import render_parts, save_labelme
@@ -169,6 +170,35 @@ def test_yolact_plus_trains(recipe, command, tmp_path):
     assert (
         after.config.rescoring == ("mask_iou" in report(tmp_path / "run")["training"]["recent"]) == (recipe == "paper")
     )
+
+
+@pytest.mark.parametrize("freeze", ["backbone", "none"])
+def test_a_narrow_layout_learns_from_a_teacher(freeze, command, tmp_path, capsys):
+    teacher, layout = tmp_path / "teacher.safetensors", tmp_path / "narrow.yaml"
+    tiny_model(class_names=("Washer", "bolt", "plate")).save(teacher)
+    layout.write_text("extends: yolactedge_nano\nbackbone: mobilenetv2\nchannels: 16\ninput_size: 262\nshort_side: 134")
+    options = "--model", layout, "--weights", teacher, "--start", "backbone", "--freeze", freeze, "--epochs", "6"
+    assert main(command(tmp_path / "run", *map(str, options), "--teacher", str(teacher))) == 0
+    progress = report(tmp_path / "run")["training"]
+    for name in ("taught_features", "taught_classes", "taught_masks"):
+        assert progress["recent"][name] < progress["losses"]["1"][name]
+    assert load_model(tmp_path / "run/model.safetensors").model.config.channels == 16
+    assert main(command(tmp_path / "run", *map(str, options))) == 1
+    assert "teacher" in capsys.readouterr().err
+
+
+def test_a_teacher_must_know_the_classes(command, tiny_file, tmp_path, capsys):
+    assert main(command(tmp_path, "--teacher", str(tiny_file))) == 1
+    assert "the teacher does not know" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("showings", [2, 4])
+def test_each_process_draws_as_many_views_in_every_step(showings):
+    for rank in range(2):
+        encoded = []
+        echo = Echo(tuple, lambda views, seen=encoded: seen.append(len(views)) or views, range(rank, 8, 2), showings)
+        assert len(list(echo.batches(range(120), 0))) == len(encoded)
+        assert set(encoded[100:]) == {4 // showings}
 
 
 def test_two_processes_learn_what_one_does(command, whole_run, tiny_file, tmp_path):

@@ -89,7 +89,7 @@ class Aligned(Recipe):
         def pace(name: str) -> float:
             return 3 if "bbox_layer" in name else 0.1 if name.startswith("backbone.") else 1
 
-        outputs = "bbox_layer", "conf_layer", "mask_layer", "proto_net.10", "backbone."
+        outputs = "bbox_layer", "conf_layer", "mask_layer", "proto_net.10", "adapter.", "backbone."
         return muon_and_adam(parameters, rate, dtype, lambda name: not any(part in name for part in outputs), pace)
 
 

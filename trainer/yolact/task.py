@@ -1,7 +1,8 @@
 """YOLACT's part in the training loop."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.optim import Optimizer
 
 from instseg_ros.models.loading import LoadedModel
 from instseg_ros.models.yolact import Yolact, priors_for
+from instseg_ros.nn.units import by_cell
 from instseg_ros.ops.losses import Sums, Targets
 
 from ..echo import Echo, Ticket
@@ -23,6 +25,7 @@ from ..views import Views
 from .outputs import Outputs
 from .recipes import RECIPES, Recipe, semantic_loss
 from .start import servable
+from .teaching import ADVICE, Lesson, gather_advice, levels_and_advice, teaching_losses
 
 _FROZEN: dict[str, tuple[tuple[str, ...], Callable[[Any, Tensor], Features] | None]] = {
     "none": ((), None),
@@ -34,6 +37,7 @@ _MARGIN = 2  # cells along a window's cut edges, where padding stands in for nei
 
 class _Item(NamedTuple):
     features: Features
+    advice: Features  # the teacher's, if there is one
     targets: Targets
 
 
@@ -58,15 +62,26 @@ class _Drawer:
 
 class YolactTask(Task[Batch]):
     def __init__(
-        self, start: LoadedModel, views: Views, plan: Plan, place: Place, score: Callable[[Yolact], dict[str, float]]
+        self,
+        start: LoadedModel,
+        views: Views,
+        plan: Plan,
+        place: Place,
+        teacher: LoadedModel | None,
+        score: Callable[[Yolact], dict[str, float]],
     ) -> None:
         super().__init__()
         self._plan, self._place, self._score, self._size = plan, place, score, views.size
         self._recipe = recipe = RECIPES[plan.recipe]
         model, (prefixes, layers) = cast(Yolact, start.model), _FROZEN[plan.freeze]
-        self._frozen = freeze(start, layers, views.size, place) if layers else None
+        self._teacher = freeze(teacher, levels_and_advice, views.size, place) if teacher else None
+        shares_backbone = teacher and teacher.backbone and teacher.backbone == start.backbone
+        self._borrows_levels = bool(shares_backbone) and plan.freeze == "backbone"
+        self._frozen = freeze(start, layers, views.size, place) if layers and not self._borrows_levels else None
         self._start = start.calibration, start.backbone if layers else None
         self.network = nn.ModuleDict({"model": model})
+        if teacher:
+            self.network["adapter"] = nn.Conv2d(model.config.channels, cast(Yolact, teacher.model).config.channels, 1)
         if recipe.whole_masks:
             self.network["semantic"] = nn.Conv2d(model.config.channels, len(model.config.class_names), 1)
         for name, parameter in model.named_parameters():
@@ -110,9 +125,13 @@ class YolactTask(Task[Batch]):
 
     def _encode(self, views: list[tuple[Tensor, Targets]]) -> list[_Item]:
         images, device = torch.stack([image for image, _ in views]), self._place.device
-        levels = self._frozen(images) if self._frozen else (images.to(device).flip(3).float(),)
+        taught = self._teacher(images) if self._teacher else ()
+        if self._borrows_levels:
+            levels = taught[:-ADVICE]
+        else:
+            levels = self._frozen(images) if self._frozen else (images.to(device).flip(3).float(),)
         return [
-            _Item(tuple(level[row : row + 1] for level in levels), targets.to(device))
+            _Item(_row(levels, row), _row(taught[-ADVICE:], row), targets.to(device))
             for row, (_, targets) in enumerate(views)
         ]
 
@@ -144,17 +163,27 @@ class YolactTask(Task[Batch]):
             if semantic is not None:
                 each_view = [semantic_loss(x, item.targets) for x, (item, _) in zip(semantic, batch, strict=True)]
                 losses["semantic"] = torch.stack(each_view).mean()
+        if self._teacher:
+            features = by_cell([self.network.get_submodule("adapter")(level) for level in levels])
+            logits, coefficients = (each.reshape(*features.shape[:2], -1) for each in predictions[1:])
+            advice = gather_advice([item.advice for item, _ in batch], partial(self._windows, corners=corners))
+            student = Lesson(features, logits, coefficients, prototypes)
+            losses |= teaching_losses(student, advice, len(model.config.class_names))
         return losses
+
+    def _windows(self, maps: Sequence[Tensor], corners: list[tuple[int, int]], scale: int = 1) -> Tensor:
+        """Of maps with `scale` cells a side for each of P3's."""
+        rows, columns = self._window
+        crops = [
+            each[..., scale * y : scale * (y + rows), scale * x : scale * (x + columns)]
+            for each, (y, x) in zip(maps, corners, strict=True)
+        ]
+        return torch.cat(crops).contiguous(memory_format=torch.channels_last)
 
     def _pyramid(self, model: Yolact, features: list[Features], corners: list[tuple[int, int]]) -> list[Tensor]:
         """P3 in each view's window, and P4 to P7 whole. P3 and the protonet are seven eighths of the work."""
-
-        def windows(maps: Any) -> Tensor:
-            rows, columns = self._window
-            crops = [each[..., y : y + rows, x : x + columns] for each, (y, x) in zip(maps, corners, strict=True)]
-            return torch.cat(crops).contiguous(memory_format=torch.channels_last)
-
-        if self._frozen is None:
+        windows = partial(self._windows, corners=corners)
+        if self._plan.freeze == "none":
             fine, *coarse = model.backbone_levels(torch.cat([image for (image,) in features]))
             level3 = windows(fine.split(1))
         else:
@@ -205,3 +234,7 @@ class YolactTask(Task[Batch]):
             bounds,
             cell,
         )
+
+
+def _row(levels: Features, row: int) -> Features:
+    return tuple(level[row : row + 1] for level in levels)

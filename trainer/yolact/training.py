@@ -7,8 +7,9 @@ from typing import Any, cast
 import torch
 
 from instseg_ros.core.errors import InputError
+from instseg_ros.models.checkpoint import digest_tensors
 from instseg_ros.models.loading import LoadedModel
-from instseg_ros.models.yolact import Yolact
+from instseg_ros.models.yolact import Yolact, YolactConfig
 
 from ..data.prepared import Prepared
 from ..loop import Place, train
@@ -19,6 +20,7 @@ from ..views import Views
 from .recipes import RECIPES
 from .start import forget_heads, with_classes
 from .task import YolactTask
+from .teaching import load_teacher
 
 _log = logging.getLogger("instseg_ros.trainer")
 
@@ -33,6 +35,8 @@ def train_yolact(start: LoadedModel, data: Prepared, settings: Training, output:
         changes["rescoring"] = False
     start, kept = with_classes(start, data.class_names, **changes)
     config = start.model.config
+    teacher = load_teacher(settings.teacher, cast(YolactConfig, config)) if settings.teacher else None
+    identity["teacher"] = teacher and digest_tensors(teacher.model.state_dict())
     if settings.start == "backbone":
         torch.manual_seed(settings.seed)
         forget_heads(cast(Yolact, start.model), normalise=settings.recipe == "aligned")
@@ -41,7 +45,7 @@ def train_yolact(start: LoadedModel, data: Prepared, settings: Training, output:
     shape = config.short_side or config.input_size, config.input_size
 
     views = Views(data.store, data.training, data.class_names, shape, settings.flip)
-    task = YolactTask(start, views, plan, place, lambda model: quick_scores(model, data, shape, place))
+    task = YolactTask(start, views, plan, place, teacher, lambda model: quick_scores(model, data, shape, place))
     folder = RunFolder(output, identity, task.export)
     train(task, plan.steps, plan.seed, place, folder)
     return folder
