@@ -9,7 +9,8 @@ masks: units
 class_convs: 0
 box_convs: 1
 width: 64
-mask_convs: 1
-mask_width: 128
-unit_kernel: 1
+mask_convs: 2
+mask_width: 32
+box_taps: 6
+rank: 7
 candidate_score: 0.02

@@ -126,7 +126,7 @@ def _packed_ious(masks: Tensor, rivals: Tensor) -> Tensor:
         bits, bits, cv2.CV_32S, normType=cv2.NORM_HAMMING, K=most, mask=wanted.view(np.uint8)
     )
     found = nearest >= 0
-    rows, columns, differing = found.nonzero()[0], nearest[found], distances[found]
+    rows, columns, differing = found.nonzero()[0], nearest[found].astype(np.intp), distances[found]
     total = areas[rows] + areas[columns]
     ious[rows, columns] = ious[columns, rows] = (total - differing) / np.maximum(total + differing, 1)
     np.fill_diagonal(ious, areas > 0)

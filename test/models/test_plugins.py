@@ -14,7 +14,7 @@ from instseg_ros.models.loading import load_model
 from parts import render_parts
 from support import run_python, tiny_model
 
-STARTERS = "solo", "solov2", "upsnet", "crmask", "blendmask_plus"
+STARTERS = "yolactedge_nano", "solo", "solov2", "upsnet", "crmask", "blendmask_plus"
 
 
 def test_the_pages_family_trains_and_serves_through_an_entry_point(tmp_path, monkeypatch):
@@ -45,6 +45,13 @@ def test_each_starter_finds_the_cyclist_in_int8(name, street):
     result = segmenter(street[120])
     assert "person" in result.names and len(result) < 15
     assert (result.segments is not None) == (name == "upsnet")
+
+
+def test_the_nano_starter_follows_the_cyclist_through_propagated_frames(street):
+    stream = Segmenter("yolactedge_nano", precision="int8").stream()
+    results = [stream(frame) for frame in street[118:123]]
+    assert all("person" in each.names for each in results)
+    assert not all(each.keyframe for each in results)
 
 
 def test_a_borrowed_layer_that_has_changed_is_refused(tmp_path):

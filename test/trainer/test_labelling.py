@@ -142,11 +142,11 @@ def test_one_frame_is_carried_both_ways(source, stem, label, stage, tmp_path):
         assert min(iou(masks["egg"], truth == 1), iou(masks["suit"], truth == 2)) > 0.85
 
 
-def test_a_damaged_file_of_rectangles_is_named(label, portrait_photo, tmp_path, capsys):
+def test_a_damaged_file_of_rectangles_is_named(label, portrait_photo, tmp_path, caplog):
     cv2.imwrite(str(tmp_path / "a.jpg"), portrait_photo)
     (tmp_path / "a.json").write_text('{"shapes": [],}')
     assert label(tmp_path, tmp_path / "out", "--boxes", "rectangles") == 1
-    assert "a.json was not searched for rectangles: it is not valid JSON" in capsys.readouterr().err
+    assert "a.json was not searched for rectangles: it is not valid JSON" in caplog.text
 
 
 def test_refusals_name_their_cause(label, stage, tmp_path, capsys):
