@@ -20,6 +20,11 @@ from .loop import Place
 Features = tuple[Tensor, ...]
 
 
+def one_view(levels: Features, row: int) -> Features:
+    """As a batch of one."""
+    return tuple(level[row : row + 1] for level in levels)
+
+
 def freeze(
     loaded: LoadedModel, layers: Callable[[Any, Tensor], Features], size: tuple[int, int], place: Place
 ) -> Callable[[Tensor], Features]:

@@ -54,6 +54,8 @@ def run(arguments: Namespace) -> None:
     trainer = train_pyramid if isinstance(start.model, PyramidModel) else _TRAINERS.get(config.family)
     if trainer is None:
         raise ModelError(f"{config.family} models cannot be trained here")
+    if settings.teacher and trainer is not train_yolact:
+        raise InputError("only a YOLACT model can learn from a --teacher")
     place.slots(settings.batch_size)
     if not place.leads:
         logging.getLogger("instseg_ros").setLevel(logging.ERROR)

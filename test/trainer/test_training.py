@@ -187,6 +187,12 @@ def test_a_narrow_layout_learns_from_a_teacher(freeze, command, tmp_path, capsys
     assert "teacher" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("model", ["solov2", "frtm"])
+def test_other_families_refuse_a_teacher(model, command, tmp_path, capsys):
+    assert main(command(tmp_path, "--model", model, "--teacher", "yolactedge")) == 1
+    assert "only a YOLACT model" in capsys.readouterr().err
+
+
 def test_a_teacher_must_know_the_classes(command, tiny_file, tmp_path, capsys):
     assert main(command(tmp_path, "--teacher", str(tiny_file))) == 1
     assert "the teacher does not know" in capsys.readouterr().err

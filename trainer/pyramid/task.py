@@ -19,7 +19,7 @@ from instseg_ros.models.pyramid import Lesson, Levels, PyramidModel
 from instseg_ros.ops.losses import Targets
 
 from ..echo import Echo, Ticket
-from ..frozen import Features, freeze
+from ..frozen import Features, freeze, one_view
 from ..loop import Place, Task
 from ..muon import muon_and_adam
 from ..settings import Plan
@@ -132,10 +132,7 @@ class PyramidTask(Task[Batch]):
     def _encode(self, views: list[tuple[Tensor, Targets]]) -> Batch:
         images, device = torch.stack([image for image, _ in views]), self._place.device
         levels = self._frozen(images) if self._frozen else (images.to(device).flip(3).float(),)
-        return [
-            (tuple(each[row : row + 1] for each in levels), targets.to(device))
-            for row, (_, targets) in enumerate(views)
-        ]
+        return [(one_view(levels, row), targets.to(device)) for row, (_, targets) in enumerate(views)]
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         model = cast(PyramidModel, self.network)

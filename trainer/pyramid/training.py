@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-from instseg_ros.core.errors import InputError
 from instseg_ros.models.loading import LoadedModel
 
 from ..data.prepared import Prepared
@@ -19,8 +18,6 @@ _RATES = {"aligned": 2e-3, "paper": 5e-3}
 
 
 def train_pyramid(start: LoadedModel, data: Prepared, settings: Training, output: Path, place: Place) -> RunFolder:
-    if settings.teacher:
-        raise InputError("only a YOLACT model can learn from a --teacher")
     plan = make_plan(settings, len(data.training), _RATES[settings.recipe], place.device.type != "cpu")
     identity = identify(start, data, settings, plan) | {"stuff": data.stuff_names}
     classes = {"class_names": data.class_names, "stuff_names": data.stuff_names, "category_ids": data.category_ids}

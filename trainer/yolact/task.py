@@ -17,7 +17,7 @@ from instseg_ros.nn.units import by_cell
 from instseg_ros.ops.losses import Sums, Targets
 
 from ..echo import Echo, Ticket
-from ..frozen import Features, freeze
+from ..frozen import Features, freeze, one_view
 from ..loop import Place, Task
 from ..settings import Plan
 from ..targets import make_targets
@@ -131,7 +131,7 @@ class YolactTask(Task[Batch]):
         else:
             levels = self._frozen(images) if self._frozen else (images.to(device).flip(3).float(),)
         return [
-            _Item(_row(levels, row), _row(taught[-ADVICE:], row), targets.to(device))
+            _Item(one_view(levels, row), one_view(taught[-ADVICE:], row), targets.to(device))
             for row, (_, targets) in enumerate(views)
         ]
 
@@ -234,7 +234,3 @@ class YolactTask(Task[Batch]):
             bounds,
             cell,
         )
-
-
-def _row(levels: Features, row: int) -> Features:
-    return tuple(level[row : row + 1] for level in levels)
