@@ -1,8 +1,13 @@
 """Showing each view's frozen features several times, so that they are computed once."""
 
+import io
+import pickle
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import cv2
+import torch
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 Raw = TypeVar("Raw")
@@ -30,6 +35,25 @@ class _Fresh(Dataset[Any]):
         return {slot: self._draw(Ticket(slot, step)) for slot in self._slots if not _turn(step, slot, self._showings)}
 
 
+class _Packer(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return (torch.from_numpy, (value.numpy(),)) if isinstance(value, Tensor) else NotImplemented
+
+
+def _pack(views: dict[int, Any]) -> Tensor:
+    """As one tensor, since each that leaves a worker costs the training process a round trip on a socket."""
+    _Packer(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(views)
+    return torch.frombuffer(buffer.getbuffer(), dtype=torch.uint8)
+
+
+def _unpack(packed: Tensor) -> dict[int, Any]:
+    return pickle.loads(packed.numpy().data)  # from this run's own worker
+
+
+def _start_worker(_: int) -> None:
+    cv2.setNumThreads(0)
+
+
 class Echo(Generic[Raw, Item]):
     """The cache only saves work: batches are the same without it, so a resumed run repeats them exactly."""
 
@@ -41,8 +65,11 @@ class Echo(Generic[Raw, Item]):
     def batches(self, steps: range, workers: int) -> Iterator[list[Item]]:
         cache: dict[Ticket, Item] = {}
         fresh_views = _Fresh(self._draw, self._slots, self._showings)
-        loader = DataLoader(fresh_views, None, sampler=steps, num_workers=workers, collate_fn=dict)
-        for step, fresh in zip(steps, loader, strict=True):
+        loader = DataLoader(
+            fresh_views, None, sampler=steps, num_workers=workers, collate_fn=_pack, worker_init_fn=_start_worker
+        )
+        drawn = map(_unpack, loader) if workers else map(fresh_views.__getitem__, steps)
+        for step, fresh in zip(steps, drawn, strict=True):
             turns = [_turn(step, slot, self._showings) for slot in self._slots]
             tickets = [
                 Ticket(slot, step - turn * (1 + _LAG * self._showings))

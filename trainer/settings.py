@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from instseg_ros.core.config import StrictModel
 
 _FEW_IMAGES = 500
+RELEARNING_RATE = 0.5
 _DEFAULT_EPOCHS, _MIN_STEPS = 12, 300
 
 
@@ -25,6 +26,12 @@ class Training(StrictModel):
         "auto",
         description=f"What does not learn: trunk (the backbone and the FPN; of YOLACT's, the laterals), backbone or "
         f"none. auto is trunk below {_FEW_IMAGES} images, and backbone from there.",
+    )
+    backbone_rate: float = Field(
+        0.1,
+        gt=0,
+        le=1,
+        description=f"An unfrozen YOLACT backbone's share of the rate. From {RELEARNING_RATE}, its norms learn too.",
     )
     start: Literal["model", "trunk", "backbone"] = Field(
         "model", description="Start from the whole model, or put its layout on another's trunk or backbone."
@@ -61,6 +68,7 @@ class Plan(NamedTuple):
     learning_rate: float
     recipe: str
     freeze: str
+    backbone_rate: float
     from_backbone: bool
     mosaic: float
     showings: int  # of each view
@@ -78,6 +86,7 @@ def make_plan(settings: Training, images: int, default_rate: float, on_gpu: bool
         learning_rate=settings.learning_rate or default_rate,
         recipe=settings.recipe,
         freeze=freeze,
+        backbone_rate=settings.backbone_rate,
         from_backbone=from_backbone,
         mosaic=settings.mosaic,
         showings=1 if on_gpu or freeze == "none" else 4 if is_small or settings.teacher else 2,

@@ -10,7 +10,8 @@ from torch import Tensor
 from instseg_ros.core.config import read_model_file
 from instseg_ros.core.errors import ModelError
 from instseg_ros.models.base import Network
-from instseg_ros.models.hub import BUNDLED
+from instseg_ros.models.classifiers import read_classifier
+from instseg_ros.models.hub import BUNDLED, locate_weights
 from instseg_ros.models.loading import LoadedModel, build_network, load_model
 from instseg_ros.models.pyramid import PyramidModel
 from instseg_ros.models.registry import model_class
@@ -30,6 +31,9 @@ def starting_model(model: str, weights: str, settings: Training) -> LoadedModel:
         if isinstance(start.model, PyramidModel) and settings.start != "model":
             raise ModelError(f"--start {settings.start} takes a layout as --model, and a checkpoint as --weights")
         return start
+    torch.manual_seed(settings.seed)
+    if "backbone_weights" in fields and settings.start == "backbone" and not weights:
+        return _on_classifier(model, fields)
     donor = _donor(model, weights, fields)
     config_fields = model_class(fields["family"]).config_class.model_fields
     # A backbone goes with its own input and strides. The data's classes replace these later.
@@ -39,7 +43,6 @@ def starting_model(model: str, weights: str, settings: Training) -> LoadedModel:
         fields["early_stride"] = inherited["early_stride"]
     if config_fields["stuff_names"].is_required():
         fields["stuff_names"] = inherited["stuff_names"] or ("stuff",)
-    torch.manual_seed(settings.seed)
     network = build_network(fields | {"category_ids": None}, f"model {model}")
     needed = ("backbone.", "fpn.") if settings.start == "trunk" else ("backbone.",)
     offered = {
@@ -47,14 +50,23 @@ def starting_model(model: str, weights: str, settings: Training) -> LoadedModel:
         for name, each in _tensors(donor.model).items()
         if settings.start == "trunk" or name.startswith(needed)
     }
-    taken = take(network, offered)
-    if missing := [name for name in network.state_dict() if name.startswith(needed) and name not in taken]:
-        raise ModelError(
-            f"the {settings.start} of {weights or 'yolactedge'} does not fit {model} (first: {missing[0]}); "
-            "give other --weights"
-        )
+    _take_all(network, offered, needed, f"the {settings.start} of {weights or 'yolactedge'} does not fit {model}")
     calibration = {name.replace(*_UPFEATURE): each for name, each in donor.calibration.items()}
     return LoadedModel(network.eval(), calibration, donor.backbone)
+
+
+def _on_classifier(model: str, fields: dict[str, Any]) -> LoadedModel:
+    """The layout on the ImageNet backbone that it names."""
+    network = build_network(fields | {"class_names": ("object",), "category_ids": None}, f"model {model}")
+    offered = read_classifier(locate_weights(fields["backbone_weights"]))
+    _take_all(network, offered, ("backbone.",), f"{fields['backbone_weights']} does not fit {model}")
+    return LoadedModel(network.eval())
+
+
+def _take_all(network: Network, offered: Mapping[str, Tensor], needed: tuple[str, ...], refusal: str) -> None:
+    taken = take(network, offered)
+    if missing := [name for name in network.state_dict() if name.startswith(needed) and name not in taken]:
+        raise ModelError(f"{refusal} (first: {missing[0]}); give other --weights")
 
 
 def _donor(model: str, weights: str, fields: dict[str, Any]) -> LoadedModel:

@@ -21,6 +21,7 @@ from instseg_ros.models.checkpoint import (
     read_checkpoint,
     write_checkpoint,
 )
+from instseg_ros.models.classifiers import read_classifier
 from instseg_ros.models.hub import HUB, locate_weights
 from instseg_ros.models.registry import import_onnx, model_class
 from instseg_ros.nn.stage import Calibration
@@ -112,7 +113,7 @@ def load_model(model: str | Path = "yolactedge", weights: str | Path | None = No
             fields = read_model_file(model) | fields
         tensors = model_class(str(fields.get("family"))).adopt_published(tensors)
         if "backbone_weights" in fields:
-            tensors |= _read_resnet(locate_weights(fields["backbone_weights"]))
+            tensors |= read_classifier(locate_weights(fields["backbone_weights"]))
     with torch.device("meta"):  # no random weights exist, so none can be served
         network = build_network(fields, f"model {model}")
     _fill(network, tensors, f"{path} does not fit model {model}")
@@ -141,20 +142,10 @@ def _expand_hub_name(reference: str) -> str:
 
 def read_backbone(source: BackboneSource) -> dict[str, Tensor]:
     path = locate_weights(source.weights)
-    tensors = _read_resnet(path, source.prefix)
+    tensors = read_classifier(path, source.prefix)
     if digest_tensors(tensors) != source.digest:
         raise ModelError(f"{path} is not the backbone that this model was trained on; delete it to download it again")
     return tensors
-
-
-def _read_resnet(path: Path, prefix: str = "") -> dict[str, Tensor]:
-    """From torchvision's layout, without its classifier."""
-    named = ((name.removeprefix(prefix), tensor) for name, tensor in read_checkpoint(path, prefix)[0].items())
-    return {
-        "backbone." + re.sub(r"^layer(\d)", lambda n: f"layers.{int(n[1]) - 1}", name): tensor
-        for name, tensor in named
-        if not name.startswith("fc.")
-    }
 
 
 def build_network(fields: dict[str, Any], subject: str) -> Network:

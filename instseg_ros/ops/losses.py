@@ -1,15 +1,18 @@
 """What every family's training shares: targets, an assignment and losses."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from instseg_ros.ops.boxes import pairwise_iou
 
 Sums = dict[str, tuple[Tensor, Tensor]]  # by name: a loss's sum over a view, and the weight that it is a sum of
 _CANDIDATES = 12
+_FAR = -1e4  # pixels
 _SPAN = 10  # cells; a level cannot see both ends of a longer object, but left free it would still claim them all
 
 
@@ -24,6 +27,18 @@ class Targets(NamedTuple):
 
     def to(self, device: torch.device) -> "Targets":
         return Targets(*(each.to(device) for each in self))
+
+    @classmethod
+    def stack(cls, views: Sequence["Targets"]) -> "Targets":
+        """With the batch first. Short lists are filled with empty objects far outside the view."""
+        boxes, labels, masks, ignored, stuff = (list(each) for each in zip(*views, strict=True))
+        return cls(
+            pad_sequence(boxes, True, _FAR),
+            pad_sequence(labels, True),
+            pad_sequence(masks, True),
+            pad_sequence(ignored, True, _FAR),
+            torch.stack(stuff),
+        )
 
 
 class Assignment(NamedTuple):

@@ -159,9 +159,15 @@ def test_the_examples(rig):
         peer.until(lambda: grasps and depths and commands and commands[-1].linear.x, lambda: rig.send(metres=1.8))
         assert grasps[-1].pose.position.z == pytest.approx(1.8)
         assert commands[-1].linear.x == pytest.approx(0.3)
-        found = decode_instances(next(each for each in peer.results if each.header == depths[-1].header))
-        assert not to_depth(depths[-1])[found.masks()[found.names.index("person")]].any()
-        assert (to_depth(depths[-1]) == 1800).mean() > 0.5
+
+        def pairs():  # this peer may get a frame's result after the example does, or drop it
+            return [(depth, each) for depth in depths for each in peer.results if each.header == depth.header]
+
+        peer.until(pairs, lambda: rig.send(metres=1.8))
+        depth, result = pairs()[-1]
+        found = decode_instances(result)
+        assert not to_depth(depth)[found.masks()[found.names.index("person")]].any()
+        assert (to_depth(depth) == 1800).mean() > 0.5
         peer.until(lambda: commands[-1] == Twist())  # the camera has stopped
 
 

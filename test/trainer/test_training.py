@@ -17,10 +17,14 @@ import torch
 
 from instseg_ros import Segmenter, Tracker
 from instseg_ros.cli.main import main
+from instseg_ros.core.config import read_model_file
 from instseg_ros.io.frames import read_image
+from instseg_ros.models.classifiers import read_classifier
+from instseg_ros.models.hub import locate_weights
 from instseg_ros.models.loading import load_model
 from instseg_trainer import loop
 from instseg_trainer.echo import Echo
+from instseg_trainer.yolact.recipes import Aligned
 from instseg_trainer.yolact.start import with_classes
 from instseg_trainer.yolact.task import YolactTask
 from parts import render_parts, save_labelme
@@ -191,6 +195,30 @@ def test_a_narrow_layout_learns_from_a_teacher(freeze, command, tmp_path, capsys
 def test_other_families_refuse_a_teacher(model, command, tmp_path, capsys):
     assert main(command(tmp_path, "--model", model, "--teacher", "yolactedge")) == 1
     assert "only a YOLACT model" in capsys.readouterr().err
+
+
+def test_a_layout_learns_on_its_own_imagenet_backbone(command, tmp_path):
+    options = "--model", "yolactedge_nano", "--start", "backbone", "--input-size", "96", "--epochs", "1"
+    variances = []
+    for rate in ("0.1", "0.5"):
+        assert main(command(tmp_path / rate, *options, "--freeze", "none", "--backbone-rate", rate)) == 0
+        variances.append(load_model(tmp_path / rate / "model.safetensors").model.backbone.layers[0][1].running_var)
+    published = read_classifier(locate_weights(read_model_file("yolactedge_nano")["backbone_weights"]))
+    assert [torch.equal(each, published["backbone.layers.0.1.running_var"]) for each in variances] == [True, False]
+
+
+def test_batched_losses_teach_what_each_view_s_do(command, whole_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(Aligned, "fixed_shapes", False)
+    assert main(command(tmp_path)) == 0
+    batched, looped = (report(each)["training"] for each in (whole_run, tmp_path))
+    assert looped["losses"]["1"] == pytest.approx(batched["losses"]["1"], rel=1e-4)
+    assert looped["recent"] == pytest.approx(batched["recent"], rel=0.05)
+
+
+def test_workers_draw_the_same_batches(command, whole_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop.Place, "workers", 1)
+    assert main(command(tmp_path)) == 0
+    assert torch.equal(weights(tmp_path / "last.safetensors"), weights(whole_run / "last.safetensors"))
 
 
 def test_a_teacher_must_know_the_classes(command, tiny_file, tmp_path, capsys):

@@ -82,24 +82,26 @@ class Detr(nn.Module):
             self.bbox_predictor = nn.ModuleList(nn.Linear(_WIDTH, outputs) for outputs in (_WIDTH, _WIDTH, 4))
         tensors = read_checkpoint(locate_weights(_WEIGHTS))[0]
         self.load_state_dict({_our_name(name): tensor for name, tensor in tensors.items()}, assign=True)
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.eval().requires_grad_(False).to(self._device)
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.eval().requires_grad_(False).to(self.device)
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """For each query: its probabilities by category id, and its box in shares of the image."""
-        features = self.input_projection(self.backbone.deep(self.backbone.shallow(image))[1])
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """From [N, 3, H, W] RGB, 0 to 255, to each query's probabilities by category id, and its relative box."""
+        mean, spread = (torch.tensor(each, device=self.device)[:, None, None] for each in (_MEAN, _STD))
+        pixels = (images.to(self.device) - mean) / spread
+        features = self.input_projection(self.backbone.deep(self.backbone.shallow(pixels))[1])
         tokens, positions = features.flatten(2).mT, _positions(*features.shape[2:]).to(features)
         for layer in self.encoder:
             tokens = layer(tokens, positions)
-        queries = self.query_position_embeddings.weight[None]
+        queries = self.query_position_embeddings.weight.expand(len(images), -1, -1)
         objects = torch.zeros_like(queries)
         for layer in self.decoder:
             objects = layer(objects, queries, tokens + positions, tokens)
-        objects, (first, second, last) = self.layernorm(objects[0]), self.bbox_predictor
-        centres, sizes = last(second(first(objects).relu()).relu()).sigmoid().chunk(2, 1)
-        return self.class_labels_classifier(objects).softmax(1), torch.cat(
-            (centres - sizes / 2, centres + sizes / 2), 1
-        )
+        objects, (first, second, last) = self.layernorm(objects), self.bbox_predictor
+        with torch.autocast(self.device.type, enabled=False):  # half precision would move a box by pixels
+            centres, sizes = last(second(first(objects.float()).relu()).relu()).sigmoid().chunk(2, 2)
+        boxes = torch.cat((centres - sizes / 2, centres + sizes / 2), 2).clamp(0, 1)
+        return self.class_labels_classifier(objects).float().softmax(2).cpu(), boxes.cpu()
 
     def detect(self, bgr: Image, classes: dict[str, int], score_threshold: float) -> Iterator[Detection]:
         """Best first."""
@@ -107,15 +109,19 @@ class Detr(nn.Module):
         scale = min(_SHORT_SIDE / min(height, width), _LONG_SIDE / max(height, width))
         size = max(round(width * scale), 1), max(round(height * scale), 1)
         resized = cv2.resize(bgr, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
-        rgb = (torch.from_numpy(resized).flip(2) - torch.tensor(_MEAN)) / torch.tensor(_STD)
-        probabilities, boxes = (each.cpu() for each in self(rgb[None].permute(0, 3, 1, 2).to(self._device)))
-        boxes = boxes.clamp(0, 1) * torch.tensor((width, height) * 2)
-        # A query is one object, of its likeliest class. DETR sometimes spends two queries on one object.
-        scores = probabilities * (probabilities == probabilities[:, :-1].amax(1, keepdim=True))
-        kept = fast_nms(boxes, scores[:, list(classes.values())].T, _SAME_OBJECT, _QUERIES, _QUERIES)
-        for score, label, row in zip(*(each.tolist() for each in kept), strict=True):
-            if score > score_threshold:
-                yield Detection(list(classes)[label], score, boxes[row].tolist())
+        probabilities, boxes = self(torch.from_numpy(resized).flip(2)[None].permute(0, 3, 1, 2))
+        return detections(probabilities[0], boxes[0] * torch.tensor((width, height) * 2), classes, score_threshold)
+
+
+def detections(probabilities: Tensor, boxes: Tensor, classes: dict[str, int], threshold: float) -> Iterator[Detection]:
+    """From one image's queries."""
+    # A query is one object, of its likeliest class. DETR sometimes spends two queries on one object.
+    scores = (probabilities * (probabilities == probabilities[:, :-1].amax(1, keepdim=True)))[:, list(classes.values())]
+    present = (scores.amax(0) > threshold).nonzero()[:, 0].tolist() or [0]
+    kept = fast_nms(boxes, scores[:, present].T, _SAME_OBJECT, _QUERIES, _QUERIES)
+    for score, label, row in zip(*(each.tolist() for each in kept), strict=True):
+        if score > threshold:
+            yield Detection(list(classes)[present[label]], score, boxes[row].tolist())
 
 
 def _our_name(published: str) -> str:

@@ -35,5 +35,5 @@ def mask_terms(
         centres = torch.arange(span.start, span.stop, device=rows.device) + 0.5
         return (centres >= low[:, axis, None]) & (centres <= high[:, axis, None])
 
-    inside = (between(1)[:, :, None] & between(0)[:, None, :]).flatten(1).float()
-    return logits, (targets.masks[:, outputs.window[0], outputs.window[1]].flatten(1) / 255)[owners], inside[owners]
+    inside = (between(1)[owners, :, None] & between(0)[owners, None, :]).flatten(1).float()
+    return logits, targets.masks[:, outputs.window[0], outputs.window[1]].flatten(1)[owners] / 255, inside

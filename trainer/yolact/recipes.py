@@ -12,6 +12,7 @@ from instseg_ros.ops.boxes import decode_boxes, encode_boxes, generalised_iou, p
 from instseg_ros.ops.losses import Sums, Targets, assign_aligned, centres_inside, dice_loss
 
 from ..muon import muon_and_adam
+from ..settings import Plan
 from ..views import Augmentation
 from .outputs import Outputs, mask_terms
 
@@ -22,7 +23,8 @@ class Recipe(ABC):
     learning_rate: ClassVar[float]
     window: ClassVar[int | None] = None  # P3 cells a side that a CPU trains on in each view
     whole_masks: ClassVar[bool] = False  # whether it trains the semantic head and YOLACT++'s mask scorer
-    dropout: ClassVar[float] = 0  # of the backbone's deep channels, under new heads
+    dropout: ClassVar[float] = 0  # of a frozen backbone's deep channels, under new heads
+    fixed_shapes: ClassVar[bool] = False  # whether no shape in `losses` depends on a value, so that it can be batched
 
     @abstractmethod
     def augmentation(self, mixes: bool) -> Augmentation: ...
@@ -31,7 +33,7 @@ class Recipe(ABC):
     def losses(self, outputs: Outputs, targets: Targets, scorer: nn.Module | None) -> Sums: ...
 
     @abstractmethod
-    def optimisers(self, parameters: dict[str, nn.Parameter], rate: float, dtype: torch.dtype) -> list[Optimizer]: ...
+    def optimisers(self, parameters: dict[str, nn.Parameter], plan: Plan, dtype: torch.dtype) -> list[Optimizer]: ...
 
     def rate(self, step: int, steps: int) -> float | None:
         """A schedule of its own, if it has one."""
@@ -44,7 +46,9 @@ class Aligned(Recipe):
     learning_rate = 1e-3
     window = 28
     dropout = 0.1
+    fixed_shapes = True
     _MASKS = 4  # of each object's candidates, the best that learn its mask
+    _MOST_MASKS = 160  # in a view
     _SMALL = 40  # pixels; such an object belongs to P3, so it is skipped outside the window
 
     def augmentation(self, mixes: bool) -> Augmentation:
@@ -54,17 +58,22 @@ class Aligned(Recipe):
 
     def losses(self, outputs: Outputs, targets: Targets, scorer: nn.Module | None) -> Sums:
         log_scores, boxes = outputs.logits.log_softmax(1), decode_boxes(outputs.offsets, outputs.priors)
-        rows, owners, goals, ranks, counted = self._assign(outputs, targets, log_scores.detach(), boxes.detach())
+        rows, goals, counted = self._assign(outputs, targets, log_scores.detach(), boxes.detach())
+        owners = torch.arange(len(rows), device=rows.device)[:, None].expand_as(rows).flatten()
+        ranks = torch.arange(rows.shape[1], device=rows.device).repeat(len(rows))
+        # In a crowd, every object's best candidate comes before any second best.
+        urgency = (goals.flatten() > 0) * (ranks < self._MASKS) * (self._MASKS - ranks + goals.flatten())
+        urgency, drawn = urgency.topk(min(min(self._MASKS, rows.shape[1]) * len(rows), self._MOST_MASKS))
+        rows, goals = rows.flatten(), goals.flatten()
         gains = log_scores[rows, targets.labels[owners] + 1] - log_scores[rows, 0]
         overlap = generalised_iou(boxes[rows], targets.boxes[owners])
-        drawn = ranks < self._MASKS
         logits, truth, inside = mask_terms(outputs, targets, rows[drawn], owners[drawn], 0.15)
         cells, truth, probabilities = inside.sum(1), truth * inside, logits.sigmoid() * inside
         entropy = F.binary_cross_entropy_with_logits(logits, truth, inside, reduction="none").sum(1) / (cells + 1)
         dice = dice_loss(probabilities, truth)
         # An object that the window barely touches says little about its mask.
-        seen = truth.sum(1) / (targets.masks.flatten(1).sum(1)[owners[drawn]] / 255 + 1e-3)
-        mask_weights = goals[drawn] * seen.sqrt()
+        seen = truth.sum(1) / (targets.masks.flatten(1).sum(1, dtype=torch.float32)[owners[drawn]] / 255 + 1e-3)
+        mask_weights = goals[drawn] * (urgency > 0) * seen.sqrt()
         return {
             "classes": (-(log_scores[:, 0] * counted).sum() - (goals * gains).sum(), goals.sum()),
             "boxes": (4 * (goals * (1 - overlap)).sum(), goals.sum()),
@@ -72,25 +81,28 @@ class Aligned(Recipe):
         }
 
     def _assign(self, outputs: Outputs, targets: Targets, log_scores: Tensor, boxes: Tensor) -> tuple[Tensor, ...]:
-        """Positive priors with their objects, target scores and ranks; and which priors have a class loss."""
+        """Each object's candidates and their target scores, 0 unless positive; and which priors have a class loss."""
         counted = ~centres_inside(outputs.priors, targets.ignored).any(0)
         centres, sizes = (targets.boxes[:, :2] + targets.boxes[:, 2:]) / 2, targets.boxes[:, 2:] - targets.boxes[:, :2]
         scores = log_scores[:, targets.labels + 1].T
         candidates, won, goals = assign_aligned(outputs.priors, outputs.strides, boxes, scores, targets.boxes)
         in_window = ((centres >= outputs.bounds[:2]) & (centres <= outputs.bounds[2:])).all(1)
         skipped = (~in_window & (sizes.prod(1) < self._SMALL**2))[:, None]
-        counted[candidates[won & skipped]] = False
-        owners, ranks = (won & ~skipped).nonzero(as_tuple=True)
-        rows = candidates[owners, ranks]
-        counted[rows] = True
-        return rows, owners, goals[owners, ranks], ranks, counted
+        goals = goals * (won & ~skipped)
 
-    def optimisers(self, parameters: dict[str, nn.Parameter], rate: float, dtype: torch.dtype) -> list[Optimizer]:
+        def any_of(flags: Tensor) -> Tensor:
+            return torch.zeros_like(boxes[:, 0]).scatter_add(0, candidates.flatten(), flags.flatten().float()) > 0
+
+        return candidates, goals, (counted & ~any_of(won & skipped)) | any_of(won & ~skipped)
+
+    def optimisers(self, parameters: dict[str, nn.Parameter], plan: Plan, dtype: torch.dtype) -> list[Optimizer]:
         def pace(name: str) -> float:
-            return 3 if "bbox_layer" in name else 0.1 if name.startswith("backbone.") else 1
+            return 3 if "bbox_layer" in name else plan.backbone_rate if name.startswith("backbone.") else 1
 
         outputs = "bbox_layer", "conf_layer", "mask_layer", "proto_net.10", "adapter.", "backbone."
-        return muon_and_adam(parameters, rate, dtype, lambda name: not any(part in name for part in outputs), pace)
+        return muon_and_adam(
+            parameters, plan.learning_rate, dtype, lambda name: not any(part in name for part in outputs), pace
+        )
 
 
 class Paper(Recipe):
@@ -139,8 +151,8 @@ class Paper(Recipe):
         rows = (best >= self._POSITIVE).nonzero()[:, 0]
         return rows, owners[rows], (best < self._NEGATIVE) & ~centres_inside(priors, targets.ignored).any(0)
 
-    def optimisers(self, parameters: dict[str, nn.Parameter], rate: float, dtype: torch.dtype) -> list[Optimizer]:
-        return [torch.optim.SGD(parameters.values(), rate, momentum=0.9, weight_decay=5e-4)]
+    def optimisers(self, parameters: dict[str, nn.Parameter], plan: Plan, dtype: torch.dtype) -> list[Optimizer]:
+        return [torch.optim.SGD(parameters.values(), plan.learning_rate, momentum=0.9, weight_decay=5e-4)]
 
 
 def _scoring_loss(scorer: nn.Module, masks: Tensor, truth: Tensor, labels: Tensor) -> Tensor:

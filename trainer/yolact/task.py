@@ -19,7 +19,7 @@ from instseg_ros.ops.losses import Sums, Targets
 from ..echo import Echo, Ticket
 from ..frozen import Features, freeze, one_view
 from ..loop import Place, Task
-from ..settings import Plan
+from ..settings import RELEARNING_RATE, Plan
 from ..targets import make_targets
 from ..views import Views
 from .outputs import Outputs
@@ -84,10 +84,11 @@ class YolactTask(Task[Batch]):
             self.network["adapter"] = nn.Conv2d(model.config.channels, cast(Yolact, teacher.model).config.channels, 1)
         if recipe.whole_masks:
             self.network["semantic"] = nn.Conv2d(model.config.channels, len(model.config.class_names), 1)
+        relearns = plan.freeze == "none" and plan.backbone_rate >= RELEARNING_RATE
         for name, parameter in model.named_parameters():
-            is_backbone_norm = name.startswith("backbone.") and parameter.ndim == 1
-            parameter.requires_grad_(not (name.startswith((*prefixes, "propagator.")) or is_backbone_norm))
-        model.train().backbone.eval()
+            is_fixed_norm = name.startswith("backbone.") and parameter.ndim == 1 and not relearns
+            parameter.requires_grad_(not (name.startswith((*prefixes, "propagator.")) or is_fixed_norm))
+        model.train().backbone.train(relearns)
         self._cells = tuple(-(-side // 8) for side in views.size)
         counts = [-(-views.size[0] >> level) * -(-views.size[1] >> level) for level in range(3, 8)]
         self._strides = (2.0 ** torch.arange(3, 8)).repeat_interleave(torch.tensor(counts))  # of each cell
@@ -98,6 +99,8 @@ class YolactTask(Task[Batch]):
     def export(self, network: nn.Module) -> LoadedModel:
         """INT8 ranges no longer hold, and nor do flow weights unless the trunk is frozen."""
         model = servable(cast(Yolact, network.model))
+        for weight in model.backbone.parameters() if self._plan.freeze == "none" else ():
+            weight.copy_(weight.half())
         if self._plan.freeze != "trunk" and model.config.flow:
             del model.propagator
             model.config = model.config.model_copy(update={"flow": None})
@@ -110,7 +113,7 @@ class YolactTask(Task[Batch]):
         learning = {
             name.removeprefix("model."): each for name, each in self.network.named_parameters() if each.requires_grad
         }
-        return self._recipe.optimisers(learning, self._plan.learning_rate, self._place.dtype)
+        return self._recipe.optimisers(learning, self._plan, self._place.dtype)
 
     def rate(self, step: int, steps: int) -> float:
         return self._recipe.rate(step, steps) or super().rate(step, steps)
@@ -125,14 +128,14 @@ class YolactTask(Task[Batch]):
 
     def _encode(self, views: list[tuple[Tensor, Targets]]) -> list[_Item]:
         images, device = torch.stack([image for image, _ in views]), self._place.device
+        labels = [targets.to(device) for _, targets in views]  # first, since a copy waits for the GPU's queue
         taught = self._teacher(images) if self._teacher else ()
         if self._borrows_levels:
             levels = taught[:-ADVICE]
         else:
             levels = self._frozen(images) if self._frozen else (images.to(device).flip(3).float(),)
         return [
-            _Item(one_view(levels, row), one_view(taught[-ADVICE:], row), targets.to(device))
-            for row, (_, targets) in enumerate(views)
+            _Item(one_view(levels, row), one_view(taught[-ADVICE:], row), targets) for row, targets in enumerate(labels)
         ]
 
     def _choose_window(self, targets: Targets, random: np.random.Generator) -> tuple[int, int]:
@@ -152,14 +155,8 @@ class YolactTask(Task[Batch]):
         levels = self._pyramid(model, [item.features for item, _ in batch], corners)
         predictions, prototypes = model.prediction_layers[0](levels), model.proto_net(levels[0])
         semantic = self.network.get_submodule("semantic")(levels[0]).float() if self._recipe.whole_masks else None
-        sums: list[Sums] = []
         with torch.autocast(self._place.device.type, enabled=False):
-            for (item, corner), *each in zip(
-                batch, *(x.float().unbind() for x in (*predictions, prototypes)), strict=True
-            ):
-                outputs = self._outputs(model, corner, *each)
-                sums.append(self._recipe.losses(outputs, item.targets, getattr(model, "mask_scorer", None)))
-            losses = self._place.normalise(sums)
+            losses = self._place.normalise(self._sums(model, batch, [x.float() for x in (*predictions, prototypes)]))
             if semantic is not None:
                 each_view = [semantic_loss(x, item.targets) for x, (item, _) in zip(semantic, batch, strict=True)]
                 losses["semantic"] = torch.stack(each_view).mean()
@@ -170,6 +167,17 @@ class YolactTask(Task[Batch]):
             student = Lesson(features, logits, coefficients, prototypes)
             losses |= teaching_losses(student, advice, len(model.config.class_names))
         return losses
+
+    def _sums(self, model: Yolact, batch: Batch, tensors: list[Tensor]) -> list[Sums]:
+        def losses(corner: tuple[int, int], targets: Targets, *own: Tensor) -> Sums:
+            return self._recipe.losses(self._outputs(model, corner, *own), targets, getattr(model, "mask_scorer", None))
+
+        targets = [item.targets for item, _ in batch]
+        # View by view, a GPU would spend its time on launching small kernels.
+        if self._recipe.fixed_shapes and self._window == self._cells and any(len(each.boxes) for each in targets):
+            together = torch.vmap(partial(losses, (0, 0)))(Targets.stack(targets), *tensors)
+            return [{name: (total.mean(), weight.mean()) for name, (total, weight) in together.items()}]
+        return list(map(losses, (corner for _, corner in batch), targets, *(each.unbind() for each in tensors)))
 
     def _windows(self, maps: Sequence[Tensor], corners: list[tuple[int, int]], scale: int = 1) -> Tensor:
         """Of maps with `scale` cells a side for each of P3's."""
@@ -189,7 +197,7 @@ class YolactTask(Task[Batch]):
         else:
             fine_levels, *coarse_levels = zip(*features, strict=True)
             level3, coarse = windows(fine_levels), [torch.cat(level) for level in coarse_levels]
-        if self._plan.from_backbone and self._recipe.dropout:
+        if self._plan.from_backbone and self._plan.freeze != "none" and self._recipe.dropout:
             coarse = [self._drop_channels(level) for level in coarse]
         if self._plan.freeze != "trunk":
             level3, *coarse = model.laterals(level3, *coarse)

@@ -37,8 +37,8 @@ def train_yolact(start: LoadedModel, data: Prepared, settings: Training, output:
     config = start.model.config
     teacher = load_teacher(settings.teacher, cast(YolactConfig, config)) if settings.teacher else None
     identity["teacher"] = teacher and digest_tensors(teacher.model.state_dict())
+    torch.manual_seed(settings.seed)
     if settings.start == "backbone":
-        torch.manual_seed(settings.seed)
         forget_heads(cast(Yolact, start.model), normalise=settings.recipe == "aligned")
     elif kept:
         _log.info("the starting model already knows %d of the classes", len(kept))

@@ -1,0 +1,110 @@
+"""Extending scarce COCO labels: DETR finds the objects in unlabelled photos, and SAM 2.1 outlines them.
+
+python -m instseg_trainer.labelling.instances IMAGES OUTPUT_JSON
+
+Nobody will correct these, so an object that DETR is unsure of becomes a crowd, which training ignores.
+"""
+
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from instseg_ros.core.images import Image
+from instseg_ros.core.instances import MaskCrop
+from instseg_ros.io.coco import encode_rle
+from instseg_ros.io.frames import IMAGE_SUFFIXES, find_files, read_image
+from instseg_ros.io.writing import write_json
+from instseg_ros.models.hub import locate_weights
+from instseg_ros.ops.rois import box_cover
+from instseg_ros.ops.warp import resize
+
+from .detr import Detection, Detr, coco_classes, detections
+
+_SURE, _POSSIBLE = 0.8, 0.4  # DETR's scores
+_WIDE, _SQUARE, _TALL = (736, 1024), (832, 832), (1024, 736)  # its inputs; few, so that photos can share a batch
+_SAM_SIDE = 1024
+_MARGIN = 0.05  # of a box's size, by which its mask may pass it
+_BATCH = 8
+
+
+class Labeller:
+    def __init__(self) -> None:
+        from transformers import Sam2Model
+
+        self.classes, self._detr = coco_classes(), Detr()
+        self._device = self._detr.device
+        hub = "hf://facebook/sam2.1-hiera-tiny"
+        files = [locate_weights(f"{hub}/{name}") for name in ("config.json", "model.safetensors")]
+        self._sam: Any = Sam2Model.from_pretrained(files[0].parent, use_safetensors=True).eval()
+        nn.Module.to(self._sam, self._device)
+
+    @torch.no_grad()
+    def __call__(self, photos: list[Image]) -> Iterator[list[tuple[Detection, MaskCrop]]]:
+        """They must have one `_shape`. Boxes are in shares of the photo."""
+        pixels = [torch.from_numpy(bgr).to(self._device).flip(2).permute(2, 0, 1)[None].float() for bgr in photos]
+        mean, spread = pixels[0].new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None] * 255
+        squares = (torch.cat([resize(each, (_SAM_SIDE, _SAM_SIDE)) for each in pixels]) - mean) / spread
+        with self._quickly():
+            queries = self._detr(torch.cat([resize(each, _shape(photos[0])) for each in pixels]))
+            features = self._sam.get_image_embeddings(squares)
+        for row, bgr in enumerate(photos):
+            found = list(detections(queries[0][row], queries[1][row], self.classes, _POSSIBLE))
+            masks = self._outline([each[row, None] for each in features], found, bgr) if found else []
+            yield [(each, MaskCrop.around(mask)) for each, mask in zip(found, masks, strict=True) if mask.any()]
+
+    def _outline(self, features: list[Tensor], found: list[Detection], bgr: Image) -> list[np.ndarray]:
+        boxes, size = torch.tensor([each.box for each in found], device=self._device), (bgr.shape[0], bgr.shape[1])
+        with self._quickly():
+            output = self._sam(image_embeddings=features, input_boxes=boxes[None] * _SAM_SIDE, multimask_output=False)
+        margins = _MARGIN * (boxes[:, 2:] - boxes[:, :2])
+        near = box_cover(boxes + torch.cat((-margins, margins), 1), size) > 0
+        return list(((resize(output.pred_masks[0].float(), size)[:, 0] > 0) & near).cpu().numpy())
+
+    def _quickly(self) -> torch.autocast:
+        return torch.autocast(self._device.type, torch.bfloat16, enabled=self._device.type == "cuda")
+
+
+def _shape(bgr: Image) -> tuple[int, int]:
+    aspect = bgr.shape[1] / bgr.shape[0]
+    return _WIDE if aspect > 1.18 else _TALL if aspect < 0.85 else _SQUARE
+
+
+def _batches(files: list[Path]) -> Iterator[dict[Path, Image]]:
+    waiting: dict[tuple[int, int], dict[Path, Image]] = {}
+    for file in tqdm(files, "labelling", unit="image", disable=None):
+        shape = _shape(bgr := read_image(file))
+        waiting.setdefault(shape, {})[file] = bgr
+        if len(waiting[shape]) == _BATCH:
+            yield waiting.pop(shape)
+    yield from waiting.values()
+
+
+def label(images: Path, output: Path) -> None:
+    labeller = Labeller()
+    entries: list[dict[str, Any]] = []
+    records: list[dict[str, Any]] = []
+    for batch in _batches(find_files([images], IMAGE_SUFFIXES)):
+        for (file, bgr), objects in zip(batch.items(), labeller(list(batch.values())), strict=True):
+            number, (height, width) = len(entries) + 1, bgr.shape[:2]
+            entries.append(
+                {"id": number, "file_name": file.relative_to(images).as_posix(), "height": height, "width": width}
+            )
+            for found, mask in objects:
+                record = {"id": len(records) + 1, "image_id": number, "category_id": labeller.classes[found.name]}
+                outline = {"segmentation": encode_rle(mask, (height, width)), "iscrowd": int(found.score < _SURE)}
+                records.append(record | outline | {"score": found.score, "model_labelled": True})
+    categories = [{"id": number, "name": name} for name, number in labeller.classes.items()]
+    write_json(output, {"images": entries, "annotations": records, "categories": categories})
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    for name in ("images", "output"):
+        parser.add_argument(name, type=Path)
+    label(**vars(parser.parse_args()))
