@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# The ROS wheels have no build for anything newer than .python-version.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 # An editable install copies these, so it is redone when they change.
 INSTALLED_FILES := pyproject.toml setup.py CMakeLists.txt package.xml \

@@ -40,7 +40,7 @@ class _Packer(pickle.Pickler):
         return (torch.from_numpy, (value.numpy(),)) if isinstance(value, Tensor) else NotImplemented
 
 
-def _pack(views: dict[int, Any]) -> Tensor:
+def _pack(views: object) -> Tensor:
     """As one tensor, since each that leaves a worker costs the training process a round trip on a socket."""
     _Packer(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(views)
     return torch.frombuffer(buffer.getbuffer(), dtype=torch.uint8)

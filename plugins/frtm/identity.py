@@ -102,7 +102,9 @@ class Identity:
             taken = cv2.resize(taken, parts.shape[::-1], interpolation=cv2.INTER_NEAREST)
             is_kept &= np.bincount(parts[taken > 0], minlength=count) < 0.5 * areas
         is_kept[0] = True
-        return probabilities if is_kept.all() else probabilities * is_kept[parts], areas[is_kept][1:]
+        return probabilities if is_kept.all() else probabilities * is_kept.take(np.asarray(parts, np.int32)), areas[
+            is_kept
+        ][1:]
 
     def _see(self, inside: Map) -> None:
         x, y, width, height = cv2.boundingRect(inside.view(np.uint8))

@@ -33,7 +33,7 @@ class Snippets:
         """Consecutive square frames, as a camera that drifts over the footage would see them."""
         random = self.random
         if self.videos and not (self.stills and random.random() < _STILL_SHARE):
-            frames, drift = self._from_video(), random.choice([0, 0.008])
+            frames, drift = self._from_video(), float(random.choice([0, 0.008]))
         else:
             frames, drift = [self.stills[random.integers(len(self.stills))]()] * SNIPPET_LENGTH, 0.012
         zoom = random.uniform(0.65, 1, 2) if random.random() < 0.7 else np.ones(2)

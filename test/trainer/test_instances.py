@@ -1,0 +1,22 @@
+import json
+
+import cv2
+
+from instseg_trainer.data.sources import open_sources
+from instseg_trainer.labelling.instances import label
+from support import iou
+
+
+def test_an_unlabelled_photo_becomes_training_data(street, reference, tmp_path):
+    (tmp_path / "photos").mkdir()
+    cv2.imwrite(str(tmp_path / "photos/street.png"), street[124])
+    label(tmp_path / "photos", tmp_path / "photos.json")
+
+    written = json.loads((tmp_path / "photos.json").read_text())["annotations"]
+    assert all(each["model_labelled"] and each["iscrowd"] == (each["score"] < 0.8) for each in written)
+    (photo,) = open_sources([tmp_path / "photos.json"], tmp_path / "photos").read(print)
+    person = max((each.mask for each in photo.regions if each.name == "person"), key=lambda mask: mask.area)
+    found = reference(street[124])
+    mask = found.masks()[found.names.index("person")]
+    x1, y1, x2, y2 = person.box
+    assert iou(mask[y1:y2, x1:x2], person.pixels()) > 0.5
