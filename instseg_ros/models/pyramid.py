@@ -53,6 +53,7 @@ class Lesson(NamedTuple):
     targets: Sequence[Targets]
     size: Size  # of the input
     aligned: bool  # whether scores should estimate IoU, rather than follow the paper
+    together: bool = False  # whether `ops.losses.each_view` should batch the views, as suits a GPU
 
 
 class PyramidModel(Model):

@@ -18,7 +18,7 @@ _CANDIDATES, _MASKS_EACH = 8, 3  # under the aligned one
 class Positives(NamedTuple):
     rows: Tensor
     owners: Tensor
-    weights: Tensor
+    weights: Tensor  # 0 for a candidate that lost, which is kept so that aligned shapes are fixed
     quality: Tensor  # centre-ness, or IoU if aligned
     drawn: Tensor  # the indices of those that learn a mask
     frames: Tensor  # the boxes in which those learn it
@@ -36,16 +36,14 @@ def detection_losses(
     if aligned:
         log_scores = F.logsigmoid(logits.detach()[:, targets.labels].T)
         chosen = assign_aligned(cells, cells[:, 2], boxes.detach(), log_scores, targets.boxes, _CANDIDATES)
-        owners, ranks = chosen.won.nonzero(as_tuple=True)
-        rows, weights, drawn = chosen.rows[owners, ranks], chosen.goals[owners, ranks], ranks < _MASKS_EACH
+        rows, owners, weights, drawn = chosen.flatten(_MASKS_EACH, most_masks)
         quality = pairwise_iou(boxes.detach()[rows, None], targets.boxes[owners, None])[:, 0, 0]
         # A mask is served in the predicted box, so that is where it is learnt, once that is near.
         frames = torch.where(quality[:, None] > 0.5, boxes.detach()[rows], targets.boxes[owners])
     else:
         rows, owners, weights = _assign_by_size(cells, targets.boxes)
-        quality, drawn, frames = weights, weights > 0, targets.boxes[owners]
-    drawn = drawn.nonzero()[:, 0]
-    drawn = drawn[:: len(drawn) // most_masks + 1]
+        quality, frames = weights, targets.boxes[owners]
+        drawn = torch.arange(0, len(rows), len(rows) // most_masks + 1, device=rows.device)
     ignored = centres_inside(cells, targets.ignored).any(0)
     classes = class_loss(logits, rows, targets.labels[owners], weights if aligned else None, ignored)
     misses = weights * (1 - generalised_iou(boxes[rows], targets.boxes[owners]))

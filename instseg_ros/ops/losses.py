@@ -1,6 +1,6 @@
 """What every family's training shares: targets, an assignment and losses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -28,6 +28,19 @@ class Targets(NamedTuple):
     def to(self, device: torch.device) -> "Targets":
         return Targets(*(each.to(device) for each in self))
 
+    def with_filler(self) -> "Targets":
+        """With one more object, as `stack` adds them, so that there is always one to index."""
+        return self._replace(
+            boxes=F.pad(self.boxes, (0, 0, 0, 1), value=_FAR),
+            labels=F.pad(self.labels, (0, 1)),
+            masks=F.pad(self.masks, (0, 0, 0, 0, 0, 1)),
+        )
+
+    @property
+    def are_real(self) -> Tensor:
+        """Which objects are not filler."""
+        return self.boxes[:, 0] > _FAR
+
     @classmethod
     def stack(cls, views: Sequence["Targets"]) -> "Targets":
         """With the batch first. Short lists are filled with empty objects far outside the view."""
@@ -46,7 +59,37 @@ class Assignment(NamedTuple):
 
     rows: Tensor
     won: Tensor  # whether no other object has a better claim
-    goals: Tensor  # the score to learn
+    goals: Tensor  # the score to learn; 0 unless won
+
+    def flatten(self, masks_each: int, most_masks: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Every candidate's row, object and goal, and the indices of those that learn a mask."""
+        objects, candidates = self.rows.shape
+        places = torch.arange(objects * candidates, device=self.rows.device)
+        first = places.view(objects, candidates)[:, :masks_each].flatten()
+        # In a crowd, every object's best candidate comes before any second best.
+        goals = self.goals.flatten()
+        urgency = (goals[first] > 0) * (masks_each - first % candidates + goals[first])
+        drawn = first[urgency.topk(min(len(first), most_masks)).indices]
+        return self.rows.flatten(), places // candidates, goals, drawn
+
+
+def each_view(
+    losses: Callable[..., Sums], targets: Sequence[Targets], outputs: Sequence[Tensor], together: bool
+) -> list[Sums]:
+    """`losses` of each view's targets and outputs or, `together`, their mean from one batched call.
+
+    View by view, a GPU spends its time on launching small kernels. Together, no shape may depend on a value.
+    """
+    if not (together and any(len(each.boxes) for each in targets)):
+        return list(map(losses, targets, *(each.unbind() for each in outputs)))
+    with torch.autocast(outputs[0].device.type, enabled=False):  # under vmap, it misses a convolution's bias
+        sums = torch.vmap(losses)(Targets.stack(targets), *(each.float() for each in outputs))
+    return [{name: (total.mean(), weight.mean()) for name, (total, weight) in sums.items()}]
+
+
+def flag_rows(rows: Tensor, flags: Tensor, count: int) -> Tensor:
+    """Which of `count` rows are among `rows` with their flag set."""
+    return torch.zeros(count, device=rows.device).scatter_add(0, rows.flatten(), flags.flatten().float()) > 0
 
 
 def centres_inside(priors: Tensor, boxes: Tensor) -> Tensor:
@@ -78,14 +121,17 @@ def assign_aligned(
     best_claims = torch.zeros_like(boxes[:, 0]).scatter_reduce(0, rows.flatten(), ious.flatten(), "amax")
     won = (ious > 0) & (ious == best_claims[rows])
     merit = merit.masked_fill(~won, -1e4)
-    return Assignment(rows, won, (merit - merit.amax(1, keepdim=True)).exp() * (ious * won).amax(1, keepdim=True))
+    goals = (merit - merit.amax(1, keepdim=True)).exp() * (ious * won).amax(1, keepdim=True)
+    return Assignment(rows, won, goals * won)
 
 
 def class_loss(logits: Tensor, rows: Tensor, labels: Tensor, goals: Tensor | None, ignored: Tensor) -> Tensor:
     """Summed over [P, C] logits, except `ignored` rows. With no soft `goals`, it is focal (Lin et al., 2017)."""
-    counted, chosen = (~ignored).index_fill(0, rows, True), logits[rows, labels]
+    chosen = logits[rows, labels]
     if goals is not None:
+        counted = ~ignored | flag_rows(rows, goals > 0, len(logits))
         return (F.softplus(logits).sum(1) * counted).sum() - (goals * chosen).sum()
+    counted = (~ignored).index_fill(0, rows, True)
 
     def miss(wrong: Tensor) -> Tensor:
         return F.softplus(wrong) * wrong.sigmoid().square()

@@ -1,6 +1,6 @@
 """FCOS, with a mask from each cell."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Literal
 
 import torch
@@ -15,7 +15,7 @@ from instseg_ros.nn.stage import on_device
 from instseg_ros.nn.units import Tower, by_cell, classifier, output, unit
 from instseg_ros.ops.boxes import grid_priors, relative
 from instseg_ros.ops.cells import cell_boxes, detection_losses
-from instseg_ros.ops.losses import Sums, Targets, dice_loss
+from instseg_ros.ops.losses import Sums, Targets, dice_loss, each_view
 from instseg_ros.ops.masks import mask_grid
 from instseg_ros.ops.nms import select_boxes
 from instseg_ros.ops.rois import crop_boxes, paste_boxes
@@ -116,7 +116,7 @@ class Fcos(PyramidModel):
             parts = units.float().T.split([height * width for height, width in grids], 1)
             levels = [part.unflatten(1, grid) for part, grid in zip(parts, grids, strict=True)]
             own_levels = (_cells(size, self.strides[0], rows.device)[rows, 2] / self.strides[0]).log2().round()
-            reader = self.reader if units.requires_grad else on_device(self.reader, rows.device)
+            reader = self.reader if torch.is_grad_enabled() else on_device(self.reader, rows.device)
             chosen = reader(levels, bases[0].float(), boxes, own_levels)
         else:
             chosen = units[rows]
@@ -124,8 +124,8 @@ class Fcos(PyramidModel):
         return blend(maps, bases[0].float(), boxes, self.config.blend_side) if self._blends else maps[:, 0]
 
     def losses(self, levels: Levels, lesson: Lesson) -> list[Sums]:
-        views = zip(lesson.targets, *(each.unbind() for each in self.heads(levels)), strict=True)
-        return [self._view_losses(lesson, *view) for view in views]
+        losses = partial(self._view_losses, lesson)
+        return each_view(losses, lesson.targets, self.heads(levels), lesson.together and lesson.aligned)
 
     def _view_losses(self, lesson: Lesson, targets: Targets, *outputs: Tensor) -> Sums:
         logits, sides, centreness, units, *bases = outputs
@@ -134,7 +134,7 @@ class Fcos(PyramidModel):
         sums, (rows, owners, weights, quality, drawn, frames) = detection_losses(
             logits.float(), boxes, cells, targets, lesson.aligned, _MAX_MASKS
         )
-        centring = F.binary_cross_entropy_with_logits(centreness[rows, 0].float(), quality, reduction="sum")
+        centring = F.binary_cross_entropy_with_logits(centreness[rows, 0].float(), quality, reduction="none")
         frames = relative(frames, lesson.size).clamp(0, 1)
         masks = self._mask_logits(units, rows[drawn], frames, bases, lesson.size)
         truth = crop_boxes(targets.masks[owners[drawn], None] / 255, frames, masks.shape[1]).flatten(1).float()
@@ -142,7 +142,7 @@ class Fcos(PyramidModel):
         if lesson.aligned:
             errors = errors + dice_loss(masks.flatten(1).sigmoid(), truth)
         return sums | {
-            "centreness": (centring, centring.new_tensor(len(rows))),
+            "centreness": ((centring * (weights > 0)).sum(), (weights > 0).sum().float()),
             "masks": (2 * (weights[drawn] * errors).sum(), weights[drawn].sum()),
         }
 

@@ -1,6 +1,6 @@
 """Segmenting objects by the grid cell that holds their centre."""
 
-from functools import cache
+from functools import cache, partial
 from types import MappingProxyType
 
 import torch
@@ -12,7 +12,7 @@ from instseg_ros.models.pyramid import Lesson, Levels, PyramidModel, passing
 from instseg_ros.nn.units import Tower, by_cell, classifier, output, with_coordinates
 from instseg_ros.ops.boxes import relative
 from instseg_ros.ops.cells import cell_boxes, detection_losses
-from instseg_ros.ops.losses import Sums, Targets, assign_smallest, centres_inside, class_loss, dice_loss
+from instseg_ros.ops.losses import Sums, Targets, assign_smallest, centres_inside, class_loss, dice_loss, each_view
 from instseg_ros.ops.masks import mask_boxes, mask_grid
 from instseg_ros.ops.nms import best_pairs, mask_ious, suppress
 from instseg_ros.ops.rois import box_cover
@@ -119,15 +119,15 @@ class Solo(PyramidModel):
         return masks * box_cover(relative(windows + torch.cat((-margins, margins), 1), size), mask_grid(size))
 
     def losses(self, levels: Levels, lesson: Lesson) -> list[Sums]:
-        views = zip(lesson.targets, *(each.unbind() for each in self.heads(levels)), strict=True)
-        return [self._view_losses(lesson, *view) for view in views]
+        lesson = lesson._replace(together=lesson.together and lesson.aligned and bool(self.config.window_width))
+        return each_view(partial(self._view_losses, lesson), lesson.targets, self.heads(levels), lesson.together)
 
     def _view_losses(self, lesson: Lesson, targets: Targets, logits: Tensor, *outputs: Tensor) -> Sums:
         table, logits = _cell_table(self.config, logits.device), logits.float()
         points = self._points(table, lesson.size)
 
         def dice(rows: Tensor, owners: Tensor, windows: Tensor | None) -> Tensor:
-            masks = self._masks(outputs, table[rows], windows, lesson.size, False)
+            masks = self._masks(outputs, table[rows], windows, lesson.size, lesson.together)
             masks, truth = masks.flatten(1), targets.masks[owners].flatten(1) / 255
             if windows is None:
                 return dice_loss(masks, truth)

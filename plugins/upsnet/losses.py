@@ -1,4 +1,6 @@
-"""UPSNet's training targets and losses, for one view."""
+"""UPSNet's training targets and losses, for one view. No shape depends on a value."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -6,7 +8,7 @@ from torch.nn import functional as F
 
 from instseg_ros.core.framing import Size
 from instseg_ros.ops.boxes import pairwise_iou, relative, to_priors
-from instseg_ros.ops.losses import Sums, Targets, centres_inside
+from instseg_ros.ops.losses import Sums, Targets, centres_inside, flag_rows
 
 from .config import UpsnetConfig
 from .panoptic import panoptic_logits
@@ -16,71 +18,82 @@ _ANCHORS = 256  # trained in a view
 _UNKNOWN = 0.3  # of the true instances, which stand in for those that will be missed
 
 
-def _some(flags: Tensor, count: int) -> Tensor:
-    """Up to `count` of the rows, the same ones on any process."""
-    rows = flags.nonzero()[:, 0]
-    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(int(rows.sum())))
-    return rows[order[:count].to(rows.device)]
+class Sample(NamedTuple):
+    """Rows to train on: positives, then negatives, then filler."""
+
+    rows: Tensor
+    is_positive: Tensor
+    is_real: Tensor
 
 
-def _best(ious: Tensor) -> tuple[Tensor, Tensor]:
-    """For each column, even with no objects."""
-    best, owners = F.pad(ious, (0, 0, 0, 1)).max(0)
-    return best, owners
+def _sample(is_positive: Tensor, is_negative: Tensor, count: int, most_positives: int) -> Sample:
+    """At random, but from the view alone, so that any process draws the same."""
+    numbers = torch.arange(len(is_positive), device=is_positive.device) + is_negative.sum()
+    noise = (numbers.double().sin().abs() * 1e5).frac().float()
+    best, rows = (is_positive * (1 + noise)).topk(min(most_positives, len(noise)))
+    is_taken = flag_rows(rows, best > 0, len(noise))
+    best, rows = torch.where(is_taken, 3 + noise, is_negative * (1 + noise)).topk(min(count, len(noise)))
+    return Sample(rows, best >= 3, best > 0)
+
+
+def box_loss(moves: Tensor, goals: Tensor, is_positive: Tensor, beta: float) -> Tensor:
+    """Smooth L1, summed over the positives. Other rows' goals need not be finite."""
+    errors = ((moves.float() - torch.where(is_positive[:, None], goals, 0)) * is_positive[:, None]).abs()
+    return torch.where(errors < beta, errors.square() / (2 * beta), errors - beta / 2).sum()
 
 
 def rpn_losses(objectness: Tensor, deltas: Tensor, anchors: Tensor, targets: Targets, size: Size) -> Sums:
     ious = pairwise_iou(targets.boxes, shift(anchors, torch.zeros_like(anchors), size))
-    best, owners = _best(ious)
+    best, owners = ious.max(0)
     is_positive = (best >= 0.7) | ((ious > 0) & (ious == ious.amax(1, keepdim=True))).any(0)
-    positives = _some(is_positive, _ANCHORS // 2)
     is_negative = (best < 0.3) & ~is_positive & ~centres_inside(anchors, targets.ignored).any(0)
-    negatives = _some(is_negative, _ANCHORS - len(positives))
-    logits = objectness[torch.cat((positives, negatives)), 0].float()
-    goals = deltas_between(anchors[positives], to_priors(targets.boxes[owners[positives]]))
-    total = F.softplus(logits).sum() - logits[: len(positives)].sum()
-    total = total + F.smooth_l1_loss(deltas[positives].float(), goals, reduction="sum", beta=1 / 9)
-    return {"proposals": (total, logits.new_tensor(len(logits)))}
+    rows, is_positive, is_real = _sample(is_positive, is_negative, _ANCHORS, _ANCHORS // 2)
+    logits = objectness[rows, 0].float()
+    goals = deltas_between(anchors[rows], to_priors(targets.boxes[owners[rows]]))
+    total = (F.softplus(logits) * is_real - logits * is_positive).sum()
+    return {"proposals": (total + box_loss(deltas[rows], goals, is_positive, 1 / 9), is_real.sum().float())}
 
 
-def sample_rois(proposals: Tensor, targets: Targets, count: int) -> tuple[Tensor, Tensor]:
-    """Boxes with the positive ones first, and the objects of those."""
-    boxes = torch.cat((targets.boxes, proposals))
-    best, owners = _best(pairwise_iou(targets.boxes, boxes))
-    positives = _some(best >= 0.5, count // 4)
-    negatives = _some((best < 0.5) & ~centres_inside(to_priors(boxes), targets.ignored).any(0), count - len(positives))
-    return boxes[torch.cat((positives, negatives))], owners[positives]
+def sample_rois(proposals: Tensor, are_real: Tensor, targets: Targets, count: int) -> tuple[Tensor, Tensor, Sample]:
+    """Boxes, and the object that each overlaps most."""
+    boxes = torch.cat((proposals, targets.boxes))
+    are_real = torch.cat((are_real, targets.are_real))
+    best, owners = pairwise_iou(targets.boxes, boxes).max(0)
+    is_negative = (best < 0.5) & ~centres_inside(to_priors(boxes), targets.ignored).any(0)
+    sample = _sample((best >= 0.5) & are_real, is_negative & are_real, count, count // 4)
+    return boxes[sample.rows], owners[sample.rows], sample
 
 
-def known_objects(targets: Targets, limit: int) -> Tensor:
-    """Those that the panoptic head is told of. There are none in a view with no stuff labels."""
-    flags = (targets.labels >= 0) & (targets.stuff >= 0).any()
-    return _some(flags, min(round((1 - _UNKNOWN) * len(flags)), limit))
+def known_objects(targets: Targets, limit: int) -> Sample:
+    """The positives are those that the panoptic head is told of. There are none in a view with no stuff labels."""
+    flags = targets.are_real & (targets.stuff >= 0).any()
+    sample = _sample(flags, flags, limit, limit)
+    places = torch.arange(len(sample.rows), device=flags.device)
+    return sample._replace(is_positive=places < ((1 - _UNKNOWN) * flags.sum()).round())
 
 
 def dense_losses(
-    semantic: Tensor, patches: Tensor, known: Tensor, targets: Targets, size: Size, config: UpsnetConfig
+    semantic: Tensor, patches: Tensor, known: Sample, targets: Targets, size: Size, config: UpsnetConfig
 ) -> Sums:
     """The semantic and the panoptic loss. A pixel with no label is some stuff, since every thing is labelled."""
     count, cells = len(config.stuff_names), (semantic.shape[1], semantic.shape[2])
-    sampled = F.interpolate(torch.cat((targets.stuff[None].float(), targets.masks))[None], cells, mode="nearest-exact")[
-        0
-    ]
-    stuff, (cover, owners) = sampled[0].long(), F.pad(sampled[1:], (0, 0, 0, 0, 0, 1), value=127).max(0)
+    rows, columns = (
+        ((torch.arange(wanted, device=semantic.device) + 0.5) * (given / wanted)).long()
+        for wanted, given in zip(cells, targets.stuff.shape, strict=True)
+    )
+    stuff, masks = targets.stuff[rows][:, columns].long(), targets.masks[:, rows][:, :, columns]
+    cover, owners = F.pad(masks, (0, 0, 0, 0, 0, 1), value=127).max(0)
     is_thing = cover > 127
     truth = torch.where(is_thing, count + F.pad(targets.labels, (0, 1))[owners], stuff)
     log_scores = semantic.float().log_softmax(0)
     errors = -torch.where(truth < 0, log_scores[:count].logsumexp(0), log_scores.gather(0, truth.clamp(min=0)[None])[0])
 
-    nothing = errors.new_zeros(())
-    panoptic = nothing, nothing
-    if (stuff >= 0).any():
-        boxes = relative(targets.boxes[known], size)
-        logits = panoptic_logits(semantic[:count], semantic[count:], patches, boxes, targets.labels[known], cells)
-        places = torch.full((len(targets.labels) + 1,), len(logits) - 1, device=known.device)
-        places[known] = count + torch.arange(len(known), device=known.device)
-        goals = torch.where(is_thing, places[owners], stuff)
-        goals = goals.masked_fill(logits.gather(0, goals.clamp(min=0)[None])[0] < -1e3, -1)  # just outside its box
-        total = F.cross_entropy(logits[None], goals[None], ignore_index=-1, reduction="sum")
-        panoptic = config.panoptic_weight * total, (goals >= 0).sum().float()
-    return {"semantic": (config.semantic_weight * errors.mean(), nothing + 1), "panoptic": panoptic}
+    boxes = relative(targets.boxes[known.rows], size) * known.is_positive[:, None]
+    logits = panoptic_logits(semantic[:count], semantic[count:], patches, boxes, targets.labels[known.rows], cells)
+    is_own = (owners == known.rows[:, None, None]) & known.is_positive[:, None, None]
+    places = F.pad(is_own.float(), (0, 0, 0, 0, 0, 1), value=0.5).argmax(0)  # the last map is the unknown class's
+    goals = torch.where(is_thing, count + places, stuff)
+    wanted = logits.gather(0, goals.clamp(min=0)[None])[0]
+    counted = (goals >= 0) & (wanted > -1e3) & (stuff >= 0).any()  # a pixel just outside its box can never be right
+    panoptic = config.panoptic_weight * ((logits.logsumexp(0) - wanted) * counted).sum(), counted.sum().float()
+    return {"semantic": (config.semantic_weight * errors.mean(), errors.new_ones(())), "panoptic": panoptic}

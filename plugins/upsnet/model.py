@@ -1,5 +1,6 @@
 """Mask R-CNN and a semantic head, as three stages with proposals and NMS between them."""
 
+from functools import partial
 from types import MappingProxyType
 
 import torch
@@ -11,14 +12,14 @@ from instseg_ros.models.base import Prediction, Query, Stages, Tensors, make_pre
 from instseg_ros.models.pyramid import Lesson, Levels, PyramidModel, passing
 from instseg_ros.nn.stage import Stage
 from instseg_ros.ops.boxes import relative, to_priors
-from instseg_ros.ops.losses import Sums, Targets
+from instseg_ros.ops.losses import Sums, Targets, each_view
 from instseg_ros.ops.masks import mask_grid
 from instseg_ros.ops.nms import best_pairs, box_ious, suppress
 from instseg_ros.ops.rois import crop_boxes, paste_boxes
 
 from .config import UpsnetConfig
 from .heads import MASK_SIDE, BoxHead, MaskHead, Rpn, SemanticHead, of_class
-from .losses import dense_losses, known_objects, rpn_losses, sample_rois
+from .losses import box_loss, dense_losses, known_objects, rpn_losses, sample_rois
 from .panoptic import choose_things, segment
 from .regions import BOX_WEIGHTS, Pooling, anchors, deltas_between, propose, shift, stack_levels
 
@@ -120,9 +121,9 @@ class Upsnet(PyramidModel):
         patches = of_class(patches, labels.flatten()).unflatten(0, (batch, -1))
         return (scores, labels, boxes, patches, semantic, objectness), ()
 
-    def _propose(self, objectness: Tensor, deltas: Tensor, size: Size) -> tuple[Tensor, Tensor]:
+    def _propose(self, objectness: Tensor, deltas: Tensor, size: Size, fixed: bool = False) -> tuple[Tensor, Tensor]:
         levels = anchors(size, self.strides[0], self.config.anchor_scale, deltas.device)
-        return propose(objectness, deltas, levels, size, self.config.proposals)
+        return propose(objectness, deltas, levels, size, self.config.proposals, fixed or deltas.device.type != "cpu")
 
     def _detect(self, size: Size, proposals: Tensor, are_real: Tensor, logits: Tensor, moves: Tensor) -> Tensors:
         """Exactly `detections` scores, labels and boxes."""
@@ -152,33 +153,31 @@ class Upsnet(PyramidModel):
         )
 
     def losses(self, levels: Levels, lesson: Lesson) -> list[Sums]:
-        views = zip(lesson.targets, *(each.unbind() for each in self.heads(levels)), strict=True)
-        return [self._view_losses(lesson.size, *view) for view in views]
+        return each_view(partial(self._view_losses, lesson), lesson.targets, self.heads(levels), lesson.together)
 
-    def _view_losses(self, size: Size, targets: Targets, *outputs: Tensor) -> Sums:
-        (stack, objectness, deltas, semantic), config = outputs, self.config
-        stack = stack[None].float()
-        proposals, are_real = self._propose(objectness.detach(), deltas.detach(), size)
-        rois, owners = sample_rois(proposals[are_real], targets, config.trained_rois)
-        positives, labels = rois[: len(owners)], targets.labels[owners]
+    def _view_losses(self, lesson: Lesson, targets: Targets, *outputs: Tensor) -> Sums:
+        (stack, objectness, deltas, semantic), config, size = outputs, self.config, lesson.size
+        stack, targets = stack[None].float(), targets.with_filler()
+        proposals = self._propose(objectness.detach(), deltas.detach(), size, lesson.together)
+        rois, owners, sample = sample_rois(*proposals, targets, config.trained_rois)
+        labels, trained = targets.labels[owners], sample.is_real.sum().float()
         logits, moves = (each.float() for each in self.boxes(stack, _grids(self._box_pooling, [rois], size, stack)))
-        classes = F.cross_entropy(logits, F.pad(labels + 1, (0, len(rois) - len(owners))), reduction="sum")
-        goals = deltas_between(to_priors(positives), to_priors(targets.boxes[owners]), BOX_WEIGHTS)
-        boxes = F.smooth_l1_loss(of_class(moves.unflatten(1, (-1, 4)), labels), goals, reduction="sum")
+        classes = -logits.log_softmax(1).gather(1, ((labels + 1) * sample.is_positive)[:, None])[:, 0]
+        goals = deltas_between(to_priors(rois), to_priors(targets.boxes[owners]), BOX_WEIGHTS)
+        boxes = box_loss(of_class(moves.unflatten(1, (-1, 4)), labels), goals, sample.is_positive, 1)
 
         known, drawn = known_objects(targets, config.trained_masks), owners[: config.trained_masks]
-        frames = torch.cat((positives[: len(drawn)], targets.boxes[known]))
-        # One more box, because a layer takes no empty batch.
-        (patches,) = self.masks(stack, _grids(self._mask_pooling, [F.pad(frames, (0, 0, 0, 1))], size, stack))
-        patches = of_class(patches, targets.labels[torch.cat((drawn, known))]).float()
+        frames, is_drawn = torch.cat((rois[: len(drawn)], targets.boxes[known.rows])), sample.is_positive[: len(drawn)]
+        (patches,) = self.masks(stack, _grids(self._mask_pooling, [frames], size, stack))
+        patches = of_class(patches, targets.labels[torch.cat((drawn, known.rows))]).float()
         truth = crop_boxes(targets.masks[drawn, None] / 255, relative(frames[: len(drawn)], size), 2 * MASK_SIDE)
         masks = F.binary_cross_entropy_with_logits(patches[: len(drawn)], truth[:, 0].float(), reduction="none")
         priors = torch.cat(anchors(size, self.strides[0], config.anchor_scale, deltas.device))
         return {
             **rpn_losses(objectness, deltas, priors, targets, size),
-            "classes": (classes, classes.new_tensor(len(rois))),
-            "boxes": (boxes, classes.new_tensor(len(rois))),
-            "masks": (masks.mean((1, 2)).sum(), classes.new_tensor(len(drawn))),
+            "classes": ((classes * sample.is_real).sum(), trained),
+            "boxes": (boxes, trained),
+            "masks": ((masks.mean((1, 2)) * is_drawn).sum(), is_drawn.sum().float()),
             **dense_losses(semantic.permute(2, 0, 1), patches[len(drawn) :], known, targets, size, config),
         }
 

@@ -54,10 +54,10 @@ def deltas_between(priors: Tensor, goals: Tensor, weights: tuple[float, float] =
 
 
 def propose(
-    objectness: Tensor, deltas: Tensor, levels: Sequence[Tensor], size: Size, count: int
+    objectness: Tensor, deltas: Tensor, levels: Sequence[Tensor], size: Size, count: int, fixed: bool
 ) -> tuple[Tensor, Tensor]:
     """One image's best boxes, and which are real. Their number depends on nothing but the arguments' shapes."""
-    lengths, fixed = [len(each) for each in levels], objectness.device.type != "cpu"
+    lengths = [len(each) for each in levels]
     boxes, scores = [], []
     for logits, moves, priors in zip(objectness[:, 0].split(lengths), deltas.split(lengths), levels, strict=True):
         best, rows = logits.float().topk(min(count, len(priors)))

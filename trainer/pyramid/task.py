@@ -131,15 +131,17 @@ class PyramidTask(Task[Batch]):
 
     def _encode(self, views: list[tuple[Tensor, Targets]]) -> Batch:
         images, device = torch.stack([image for image, _ in views]), self._place.device
+        labels = [targets.to(device) for _, targets in views]  # first, since a copy waits for the GPU's queue
         levels = self._frozen(images) if self._frozen else (images.to(device).flip(3).float(),)
-        return [(one_view(levels, row), targets.to(device)) for row, (_, targets) in enumerate(views)]
+        return [(one_view(levels, row), targets) for row, targets in enumerate(labels)]
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         model = cast(PyramidModel, self.network)
         tensors = tuple(map(torch.cat, zip(*(features for features, _ in batch), strict=True)))
         if self._plan.freeze != "trunk":
             tensors = model.pyramid(*tensors) if self._frozen else model.trunk(*tensors)
-        lesson = Lesson([targets for _, targets in batch], self._size, self._plan.recipe == "aligned")
+        labels, on_gpu = [targets for _, targets in batch], self._place.device.type != "cpu"
+        lesson = Lesson(labels, self._size, self._plan.recipe == "aligned", on_gpu)
         return self._place.normalise(model.losses(Levels.of(tensors), lesson))
 
 

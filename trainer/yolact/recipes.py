@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.optim import Optimizer
 
 from instseg_ros.ops.boxes import decode_boxes, encode_boxes, generalised_iou, pairwise_iou
-from instseg_ros.ops.losses import Sums, Targets, assign_aligned, centres_inside, dice_loss
+from instseg_ros.ops.losses import Assignment, Sums, Targets, assign_aligned, centres_inside, dice_loss, flag_rows
 
 from ..muon import muon_and_adam
 from ..settings import Plan
@@ -58,13 +58,8 @@ class Aligned(Recipe):
 
     def losses(self, outputs: Outputs, targets: Targets, scorer: nn.Module | None) -> Sums:
         log_scores, boxes = outputs.logits.log_softmax(1), decode_boxes(outputs.offsets, outputs.priors)
-        rows, goals, counted = self._assign(outputs, targets, log_scores.detach(), boxes.detach())
-        owners = torch.arange(len(rows), device=rows.device)[:, None].expand_as(rows).flatten()
-        ranks = torch.arange(rows.shape[1], device=rows.device).repeat(len(rows))
-        # In a crowd, every object's best candidate comes before any second best.
-        urgency = (goals.flatten() > 0) * (ranks < self._MASKS) * (self._MASKS - ranks + goals.flatten())
-        urgency, drawn = urgency.topk(min(min(self._MASKS, rows.shape[1]) * len(rows), self._MOST_MASKS))
-        rows, goals = rows.flatten(), goals.flatten()
+        chosen, counted = self._assign(outputs, targets, log_scores.detach(), boxes.detach())
+        rows, owners, goals, drawn = chosen.flatten(self._MASKS, self._MOST_MASKS)
         gains = log_scores[rows, targets.labels[owners] + 1] - log_scores[rows, 0]
         overlap = generalised_iou(boxes[rows], targets.boxes[owners])
         logits, truth, inside = mask_terms(outputs, targets, rows[drawn], owners[drawn], 0.15)
@@ -73,27 +68,26 @@ class Aligned(Recipe):
         dice = dice_loss(probabilities, truth)
         # An object that the window barely touches says little about its mask.
         seen = truth.sum(1) / (targets.masks.flatten(1).sum(1, dtype=torch.float32)[owners[drawn]] / 255 + 1e-3)
-        mask_weights = goals[drawn] * (urgency > 0) * seen.sqrt()
+        mask_weights = goals[drawn] * seen.sqrt()
         return {
             "classes": (-(log_scores[:, 0] * counted).sum() - (goals * gains).sum(), goals.sum()),
             "boxes": (4 * (goals * (1 - overlap)).sum(), goals.sum()),
             "masks": (3 * (mask_weights * (entropy + dice)).sum(), mask_weights.sum()),
         }
 
-    def _assign(self, outputs: Outputs, targets: Targets, log_scores: Tensor, boxes: Tensor) -> tuple[Tensor, ...]:
-        """Each object's candidates and their target scores, 0 unless positive; and which priors have a class loss."""
+    def _assign(
+        self, outputs: Outputs, targets: Targets, log_scores: Tensor, boxes: Tensor
+    ) -> tuple[Assignment, Tensor]:
+        """Each object's candidates, and which priors have a class loss."""
         counted = ~centres_inside(outputs.priors, targets.ignored).any(0)
         centres, sizes = (targets.boxes[:, :2] + targets.boxes[:, 2:]) / 2, targets.boxes[:, 2:] - targets.boxes[:, :2]
         scores = log_scores[:, targets.labels + 1].T
         candidates, won, goals = assign_aligned(outputs.priors, outputs.strides, boxes, scores, targets.boxes)
         in_window = ((centres >= outputs.bounds[:2]) & (centres <= outputs.bounds[2:])).all(1)
         skipped = (~in_window & (sizes.prod(1) < self._SMALL**2))[:, None]
-        goals = goals * (won & ~skipped)
-
-        def any_of(flags: Tensor) -> Tensor:
-            return torch.zeros_like(boxes[:, 0]).scatter_add(0, candidates.flatten(), flags.flatten().float()) > 0
-
-        return candidates, goals, (counted & ~any_of(won & skipped)) | any_of(won & ~skipped)
+        counted = counted & ~flag_rows(candidates, won & skipped, len(boxes))
+        won = won & ~skipped
+        return Assignment(candidates, won, goals * won), counted | flag_rows(candidates, won, len(boxes))
 
     def optimisers(self, parameters: dict[str, nn.Parameter], plan: Plan, dtype: torch.dtype) -> list[Optimizer]:
         def pace(name: str) -> float:

@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from instseg_ros.models.loading import LoadedModel
 from instseg_ros.models.yolact import Yolact, priors_for
 from instseg_ros.nn.units import by_cell
-from instseg_ros.ops.losses import Sums, Targets
+from instseg_ros.ops.losses import Sums, Targets, each_view
 
 from ..echo import Echo, Ticket
 from ..frozen import Features, freeze, one_view
@@ -173,10 +173,8 @@ class YolactTask(Task[Batch]):
             return self._recipe.losses(self._outputs(model, corner, *own), targets, getattr(model, "mask_scorer", None))
 
         targets = [item.targets for item, _ in batch]
-        # View by view, a GPU would spend its time on launching small kernels.
-        if self._recipe.fixed_shapes and self._window == self._cells and any(len(each.boxes) for each in targets):
-            together = torch.vmap(partial(losses, (0, 0)))(Targets.stack(targets), *tensors)
-            return [{name: (total.mean(), weight.mean()) for name, (total, weight) in together.items()}]
+        if self._window == self._cells:
+            return each_view(partial(losses, (0, 0)), targets, tensors, self._recipe.fixed_shapes)
         return list(map(losses, (corner for _, corner in batch), targets, *(each.unbind() for each in tensors)))
 
     def _windows(self, maps: Sequence[Tensor], corners: list[tuple[int, int]], scale: int = 1) -> Tensor:
