@@ -17,7 +17,6 @@ import torch
 
 from instseg_ros import Segmenter, Tracker
 from instseg_ros.cli.main import main
-from instseg_ros.core.config import read_model_file
 from instseg_ros.io.frames import read_image
 from instseg_ros.models.classifiers import read_classifier
 from instseg_ros.models.hub import locate_weights
@@ -198,12 +197,14 @@ def test_other_families_refuse_a_teacher(model, command, tmp_path, capsys):
 
 
 def test_a_layout_learns_on_its_own_imagenet_backbone(command, tmp_path):
-    options = "--model", "yolactedge_nano", "--start", "backbone", "--input-size", "96", "--epochs", "1"
+    layout, classifier = tmp_path / "small.yaml", "hf://timm/mobilenetv2_100.ra_in1k/model.safetensors"
+    layout.write_text(f"family: yolact\nbackbone: mobilenetv2\nbackbone_weights: {classifier}\nchannels: 16")
+    options = "--model", str(layout), "--start", "backbone", "--input-size", "96", "--epochs", "1"
     variances = []
     for rate in ("0.1", "0.5"):
         assert main(command(tmp_path / rate, *options, "--freeze", "none", "--backbone-rate", rate)) == 0
         variances.append(load_model(tmp_path / rate / "model.safetensors").model.backbone.layers[0][1].running_var)
-    published = read_classifier(locate_weights(read_model_file("yolactedge_nano")["backbone_weights"]))
+    published = read_classifier(locate_weights(classifier))
     assert [torch.equal(each, published["backbone.layers.0.1.running_var"]) for each in variances] == [True, False]
 
 
