@@ -1,9 +1,6 @@
 """The checkpoint format: one safetensors file whose metadata describes the model."""
 
 import hashlib
-import pickle
-import re
-from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,11 +14,11 @@ from torch import Tensor
 from instseg_ros.core.config import StrictModel
 from instseg_ros.core.errors import ModelError, describe_invalid, first_line
 from instseg_ros.core.files import write_atomically
+from instseg_ros.models.pickles import read_state_dict
 from instseg_ros.nn.stage import Calibration
 
 FORMAT_VERSION = 1
 _METADATA_KEY = "instseg_ros"
-_MAX_SKIPPED = 8
 
 
 class BackboneSource(StrictModel):
@@ -55,7 +52,7 @@ class _Versioned(StrictModel, extra="ignore"):
 def read_checkpoint(path: Path, prefix: str = "") -> tuple[dict[str, Tensor], Header | None]:
     """Read our format, bare safetensors or a torch state dict. Only ours has a header. No code is run."""
     if path.suffix.lower() != ".safetensors":
-        return {name: each for name, each in _read_state_dict(path).items() if name.startswith(prefix)}, None
+        return {name: each for name, each in read_state_dict(path).items() if name.startswith(prefix)}, None
     try:
         with safetensors.safe_open(path, "pt") as file:
             text = (file.metadata() or {}).get(_METADATA_KEY)
@@ -71,36 +68,6 @@ def read_checkpoint(path: Path, prefix: str = "") -> tuple[dict[str, Tensor], He
         return tensors, Header.model_validate_json(text)
     except ValidationError as error:
         raise ModelError(f"{path} has a damaged header: {describe_invalid(error)}") from error
-
-
-class _Inert:
-    """Stands in for any class or function that a pickle names, and builds an empty mapping."""
-
-    def __new__(cls, *_: object) -> Any:
-        return OrderedDict()
-
-
-def _read_state_dict(path: Path) -> dict[str, Tensor]:
-    """Training code often saves its own objects beside the weights. Those are skipped, never built."""
-    skipped: list[Any] = []
-    refusal = f"{path} is not a checkpoint of tensors alone; loading more could run code"
-    while True:
-        try:
-            with torch.serialization.safe_globals(skipped):
-                state = torch.load(path, map_location="cpu", weights_only=True)
-            break
-        except pickle.UnpicklingError as error:
-            named = re.search(r"GLOBAL (\S+) was not an allowed global", str(error))
-            if named is None or len(skipped) == _MAX_SKIPPED:
-                raise ModelError(refusal) from error
-            skipped.append((_Inert, named[1]))
-        except Exception as error:  # unpickling damaged bytes can raise nearly anything
-            raise ModelError(f"{path} is truncated or not a torch checkpoint ({first_line(error)})") from error
-    if isinstance(state, dict):
-        state = next((state[key] for key in ("model", "state_dict") if isinstance(state.get(key), dict)), state)
-    if not isinstance(state, dict) or not state or not all(isinstance(value, Tensor) for value in state.values()):
-        raise ModelError(refusal if skipped else f"{path} is not a state dict: it must map layer names to tensors")
-    return {str(name).removeprefix("module."): tensor for name, tensor in state.items()}
 
 
 def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], header: Header) -> None:
