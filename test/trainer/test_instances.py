@@ -20,3 +20,18 @@ def test_an_unlabelled_photo_becomes_training_data(street, reference, tmp_path):
     mask = found.masks()[found.names.index("person")]
     x1, y1, x2, y2 = person.box
     assert iou(mask[y1:y2, x1:x2], person.pixels()) > 0.5
+
+
+def test_true_boxes_are_kept(street, tmp_path):
+    cv2.imwrite(str(tmp_path / "street.png"), street[124])
+    boxes = {
+        "images": [{"id": 7, "file_name": "street.png", "height": 272, "width": 640}],
+        "categories": [{"id": 1, "name": "kite"}],
+        "annotations": [{"id": 1, "image_id": 7, "category_id": 1, "bbox": [200, 100, 100, 80]}],
+    }
+    (tmp_path / "boxes.json").write_text(json.dumps(boxes))
+    label(tmp_path, tmp_path / "masks.json", tmp_path / "boxes.json")
+    ((kite,),) = (each.regions for each in open_sources([tmp_path / "masks.json"], tmp_path).read(print))
+    x1, y1, x2, y2 = kite.mask.box
+    assert (kite.name, kite.crowd) == ("kite", False)
+    assert 194 <= x1 < x2 <= 306 and 95 <= y1 < y2 <= 185

@@ -1,8 +1,9 @@
 """Extending scarce COCO labels: DETR finds the objects in unlabelled photos, and SAM 2.1 outlines them.
 
-python -m instseg_trainer.labelling.instances IMAGES OUTPUT_JSON
+python -m instseg_trainer.labelling.instances IMAGES OUTPUT_JSON [--boxes COCO_JSON]
 
 Nobody will correct these, so an object that DETR is unsure of becomes a crowd, which training ignores.
+With `--boxes`, the photos that the file lists keep its boxes, and DETR is not asked.
 """
 
 from argparse import ArgumentParser
@@ -12,12 +13,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import BaseModel
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from instseg_ros.core.errors import InputError
 from instseg_ros.core.images import Image
 from instseg_ros.core.instances import MaskCrop
-from instseg_ros.io.coco import encode_rle
+from instseg_ros.io.coco import CocoCategory, CocoImage, ImageFolder, encode_rle, parse_dataset, read_json
 from instseg_ros.io.frames import IMAGE_SUFFIXES, find_files, read_image
 from instseg_ros.io.writing import write_json
 from instseg_ros.models.hub import locate_weights
@@ -45,16 +48,20 @@ class Labeller:
         nn.Module.to(self._sam, self._device)
 
     @torch.no_grad()
-    def __call__(self, photos: list[Image]) -> Iterator[list[tuple[Detection, MaskCrop]]]:
-        """They must have one `_shape`. Boxes are in shares of the photo."""
+    def __call__(
+        self, photos: list[Image], known: list[list[Detection] | None]
+    ) -> Iterator[list[tuple[Detection, MaskCrop]]]:
+        """They must have one `_shape`. Boxes, `known` ones too, are in shares of the photo."""
         pixels = [torch.from_numpy(bgr).to(self._device).flip(2).permute(2, 0, 1)[None].float() for bgr in photos]
         mean, spread = pixels[0].new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None] * 255
         squares = (torch.cat([resize(each, (_SAM_SIDE, _SAM_SIDE)) for each in pixels]) - mean) / spread
         with self._quickly():
-            queries = self._detr(torch.cat([resize(each, _shape(photos[0])) for each in pixels]))
+            if None in known:
+                probabilities, boxes = self._detr(torch.cat([resize(each, _shape(photos[0])) for each in pixels]))
             features = self._sam.get_image_embeddings(squares)
-        for row, bgr in enumerate(photos):
-            found = list(detections(queries[0][row], queries[1][row], self.classes, _POSSIBLE))
+        for row, (bgr, found) in enumerate(zip(photos, known, strict=True)):
+            if found is None:
+                found = list(detections(probabilities[row], boxes[row], self.classes, _POSSIBLE))
             masks = self._outline([each[row, None] for each in features], found, bgr) if found else []
             yield [(each, MaskCrop.around(mask)) for each, mask in zip(found, masks, strict=True) if mask.any()]
 
@@ -85,16 +92,44 @@ def _batches(files: list[Path]) -> Iterator[dict[Path, Image]]:
     yield from waiting.values()
 
 
-def label(images: Path, output: Path) -> None:
-    labeller = Labeller()
+class _Box(BaseModel):
+    image_id: int | str
+    category_id: int
+    bbox: tuple[float, float, float, float]
+    iscrowd: int = 0
+
+
+class _Boxes(BaseModel):
+    images: list[CocoImage]
+    categories: list[CocoCategory]
+    annotations: list[_Box]
+
+
+def _read_boxes(path: Path, folder: ImageFolder) -> dict[Path, list[Detection]]:
+    """By photo. A crowd's score is 0."""
+    dataset = parse_dataset(_Boxes, read_json(path), path)
+    names, images = {each.id: each.name for each in dataset.categories}, {each.id: each for each in dataset.images}
+    if unknown := set(names.values()) - set(coco_classes()):
+        raise InputError(f"{path} has classes that COCO lacks, such as {min(unknown)!r}; use `instseg label` for those")
+    boxes: dict[int | str, list[Detection]] = {number: [] for number in images}
+    for each in dataset.annotations:
+        if each.image_id not in images or each.category_id not in names:
+            raise InputError(f"{path} has a box whose image or category is not listed")
+        image, (x, y, width, height) = images[each.image_id], each.bbox
+        box = np.divide((x, y, x + width, y + height), (image.width, image.height) * 2).tolist()
+        boxes[image.id].append(Detection(names[each.category_id], float(not each.iscrowd), box))
+    return {folder.find(images[number].file_name): found for number, found in boxes.items()}
+
+
+def label(images: Path, output: Path, boxes: Path | None = None) -> None:
+    known, labeller = _read_boxes(boxes, ImageFolder(images)) if boxes else {}, Labeller()
     entries: list[dict[str, Any]] = []
     records: list[dict[str, Any]] = []
     for batch in _batches(find_files([images], IMAGE_SUFFIXES)):
-        for (file, bgr), objects in zip(batch.items(), labeller(list(batch.values())), strict=True):
+        names, photos = [file.relative_to(images).as_posix() for file in batch], list(batch.values())
+        for name, bgr, objects in zip(names, photos, labeller(photos, list(map(known.get, batch))), strict=True):
             number, (height, width) = len(entries) + 1, bgr.shape[:2]
-            entries.append(
-                {"id": number, "file_name": file.relative_to(images).as_posix(), "height": height, "width": width}
-            )
+            entries.append({"id": number, "file_name": name, "height": height, "width": width})
             for found, mask in objects:
                 record = {"id": len(records) + 1, "image_id": number, "category_id": labeller.classes[found.name]}
                 outline = {"segmentation": encode_rle(mask, (height, width)), "iscrowd": int(found.score < _SURE)}
@@ -107,4 +142,5 @@ if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     for name in ("images", "output"):
         parser.add_argument(name, type=Path)
+    parser.add_argument("--boxes", type=Path)
     label(**vars(parser.parse_args()))
