@@ -6,6 +6,8 @@ INSTALLED_FILES := pyproject.toml setup.py CMakeLists.txt package.xml \
 	$(wildcard requirements*.txt msg/* srv/* scripts/* launch/*.py examples/*.py config/*.*)
 
 export ROS_AUTOMATIC_DISCOVERY_RANGE := LOCALHOST
+# The hub client's connections fail now and then if this is set to more than 24 days.
+test: export HF_HUB_ETAG_TIMEOUT := 3600
 
 .PHONY: setup demo test faults soak lint
 
