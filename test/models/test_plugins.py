@@ -41,7 +41,7 @@ def test_plugins_load_only_when_named():
 
 @pytest.mark.parametrize("name", STARTERS)
 def test_each_starter_finds_the_cyclist_in_int8(name, street):
-    segmenter = Segmenter(name, precision="int8")
+    segmenter = Segmenter(name, precision="int8", score_threshold=0.5 if name == "upsnet" else 0.3)  # as on its card
     result = segmenter(street[120])
     assert "person" in result.names and len(result) < 15
     assert (result.segments is not None) == (name == "upsnet")
