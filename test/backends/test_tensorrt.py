@@ -1,6 +1,7 @@
 """All of the TensorRT path that needs no GPU."""
 
 import ctypes
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -11,9 +12,9 @@ import torch
 
 from instseg_plugins.frtm.network import Frtm, FrtmConfig
 from instseg_ros import Segmenter
-from instseg_ros.backends import tensorrt_backend
+from instseg_ros.backends import quantise, tensorrt_backend
 from instseg_ros.backends.base import Backend
-from instseg_ros.backends.openvino_backend import OpenVinoBackend
+from instseg_ros.backends.openvino_backend import OpenVinoBackend, _weight_limit
 from instseg_ros.backends.tensorrt_backend import TensorRtBackend, check_rtx_runs_on, export_for_tensorrt
 from instseg_ros.core.errors import BackendError
 from instseg_ros.models.loading import LoadedModel, load_model
@@ -85,6 +86,8 @@ def test_graphs_of_a_one_class_model_at_512_agree_with_torch(
     starter, street, monkeypatch, precision, min_iou, score_gap
 ):
     monkeypatch.setitem(BACKENDS, "stand-in", TensorRtGraphsOnCpu)
+    # A CPU with no VNNI overflows on the full-range weights that a GPU takes.
+    monkeypatch.setattr(quantise, "Int8Scheme", partial(quantise.Int8Scheme, weight_limit=_weight_limit()))
     loaded = person_only(starter, 512)
     ours = Segmenter(loaded, backend="stand-in", precision=precision, score_threshold=0.1).stream()
     expected = Segmenter(loaded, backend="torch", precision="fp32").stream()

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from instseg_ros import Segmenter
+from instseg_ros.backends.openvino_backend import _weight_limit
 from instseg_ros.backends.torch_backend import TorchBackend
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.settings import Selection
@@ -101,7 +102,7 @@ def test_int8_drift_on_twenty_photos(reference, shared, tmp_path):
             gaps.append(abs(result.scores[np.argmax(each)] - score))
     assert len(overlaps) > 30
     assert np.mean(overlaps) > 0.85
-    assert np.mean(gaps) < 0.05
+    assert np.mean(gaps) < (0.05 if _weight_limit() == 127 else 0.07)  # 7-bit weights are coarser
 
 
 @pytest.mark.parametrize(
