@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from pycocotools import mask as coco_mask
@@ -18,6 +18,7 @@ from instseg_ros.core.instances import Instances, MaskCrop
 from instseg_ros.io.frames import IMAGE_SUFFIXES, find_files, read_image
 
 Dataset = TypeVar("Dataset", bound=BaseModel)
+Annotation = TypeVar("Annotation", bound="CocoBox")
 
 
 class CocoImage(BaseModel):
@@ -32,18 +33,24 @@ class CocoCategory(BaseModel):
     name: str
 
 
-class CocoAnnotation(BaseModel):
+class CocoBox(BaseModel):
     image_id: int | str
     category_id: int
-    segmentation: list[list[float]] | dict[str, Any]
     bbox: tuple[float, float, float, float]
     iscrowd: int = 0
 
 
-class CocoDataset(BaseModel):
+class CocoAnnotation(CocoBox):
+    segmentation: list[list[float]] | dict[str, Any]
+
+
+class CocoFile(BaseModel, Generic[Annotation]):
     images: list[CocoImage]
     categories: list[CocoCategory]
-    annotations: list[CocoAnnotation]
+    annotations: list[Annotation]
+
+
+CocoDataset = CocoFile[CocoAnnotation]
 
 
 def read_json(path: Path) -> Any:

@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 from torch import Tensor, nn
 from tqdm import tqdm
 
 from instseg_ros.core.errors import InputError
 from instseg_ros.core.images import Image
 from instseg_ros.core.instances import MaskCrop
-from instseg_ros.io.coco import CocoCategory, CocoImage, ImageFolder, encode_rle, parse_dataset, read_json
+from instseg_ros.io.coco import CocoBox, CocoFile, ImageFolder, encode_rle, parse_dataset, read_json
 from instseg_ros.io.frames import IMAGE_SUFFIXES, find_files, read_image
 from instseg_ros.io.writing import write_json
 from instseg_ros.models.hub import locate_weights
@@ -92,22 +91,9 @@ def _batches(files: list[Path]) -> Iterator[dict[Path, Image]]:
     yield from waiting.values()
 
 
-class _Box(BaseModel):
-    image_id: int | str
-    category_id: int
-    bbox: tuple[float, float, float, float]
-    iscrowd: int = 0
-
-
-class _Boxes(BaseModel):
-    images: list[CocoImage]
-    categories: list[CocoCategory]
-    annotations: list[_Box]
-
-
 def _read_boxes(path: Path, folder: ImageFolder) -> dict[Path, list[Detection]]:
     """By photo. A crowd's score is 0."""
-    dataset = parse_dataset(_Boxes, read_json(path), path)
+    dataset = parse_dataset(CocoFile[CocoBox], read_json(path), path)
     names, images = {each.id: each.name for each in dataset.categories}, {each.id: each for each in dataset.images}
     if unknown := set(names.values()) - set(coco_classes()):
         raise InputError(f"{path} has classes that COCO lacks, such as {min(unknown)!r}; use `instseg label` for those")
