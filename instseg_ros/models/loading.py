@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from instseg_ros.core.config import merge_fields, model_names, read_model_file
 from instseg_ros.core.errors import ModelError, describe_invalid
@@ -114,10 +115,19 @@ def load_model(model: str | Path = "yolactedge", weights: str | Path | None = No
         tensors = model_class(str(fields.get("family"))).adopt_published(tensors)
         if "backbone_weights" in fields:
             tensors |= read_classifier(locate_weights(fields["backbone_weights"]))
-    with torch.device("meta"):  # no random weights exist, so none can be served
+    with torch.device("meta"), _Uninitialised():  # no random weights exist, so none can be served
         network = build_network(fields, f"model {model}")
     _fill(network, tensors, f"{path} does not fit model {model}")
     return LoadedModel(network, header.calibration, header.backbone) if header else LoadedModel(network)
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Skips `nn.init`, which on meta tensors does nothing but import SymPy, which slows every start."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == torch.nn.init.__name__:
+            return kwargs["tensor"]
+        return args[0] if func is Tensor.normal_ else func(*args, **kwargs or {})  # as `kaiming_normal_` arrives
 
 
 def _layout_of(path: Path) -> str:

@@ -36,7 +36,9 @@ def test_the_pages_family_trains_and_serves_through_an_entry_point(tmp_path, mon
 
 def test_plugins_load_only_when_named():
     code = "import sys; from instseg_ros.models.loading import load_model; load_model('solo'); print(list(sys.modules))"
-    assert set(re.findall(r"instseg_plugins\.(\w+)", run_python(code).stdout)) == {"solo"}
+    modules = run_python(code).stdout
+    assert set(re.findall(r"instseg_plugins\.(\w+)", modules)) == {"solo"}
+    assert "'sympy'" not in modules  # it slows every start
 
 
 @pytest.mark.parametrize("name", STARTERS)
