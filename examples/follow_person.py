@@ -1,12 +1,11 @@
 """Publishes `cmd_vel` to follow the nearest person seen at the start, and nobody else. See docs/robots.md."""
 
 import math
+import signal
 import time
-from contextlib import suppress
 
 import rclpy
 from geometry_msgs.msg import Twist
-from rclpy.executors import ExternalShutdownException
 
 from instseg_ros.msg import Object3DArray
 
@@ -31,10 +30,15 @@ class Follower:
         wheels.publish(self.command if time.monotonic() - self.seen < PATIENCE else Twist())
 
 
-rclpy.init()
+rclpy.init(signal_handler_options=rclpy.SignalHandlerOptions.NO)  # its own would leave no way to stop the wheels
+signal.signal(signal.SIGTERM, signal.default_int_handler)
 node = rclpy.create_node("follow_person")
 follower, wheels = Follower(), node.create_publisher(Twist, "cmd_vel", 1)
 node.create_subscription(Object3DArray, "yolactedge/objects", follower.on_objects, 1)
 node.create_timer(0.05, follower.drive)
-with suppress(KeyboardInterrupt, ExternalShutdownException):
+try:
     rclpy.spin(node)
+except KeyboardInterrupt:
+    pass
+finally:
+    wheels.publish(Twist())

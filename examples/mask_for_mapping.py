@@ -1,11 +1,9 @@
 """Publishes `static_depth`: raw depth with no readings on moving things. See docs/robots.md."""
 
 from collections import deque
-from contextlib import suppress
 
 import numpy as np
 import rclpy
-from rclpy.executors import ExternalShutdownException
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import Image
 
@@ -30,5 +28,8 @@ node = rclpy.create_node("mask_for_mapping")
 static = node.create_publisher(Image, "static_depth", 1)
 node.create_subscription(Image, "depth", lambda depth: depths.append(depth), qos_profile_sensor_data)
 node.create_subscription(Image, "yolactedge/mask", on_mask, 1)
-with suppress(KeyboardInterrupt, ExternalShutdownException):
+try:
     rclpy.spin(node)
+except (KeyboardInterrupt, Exception):
+    if rclpy.ok():  # otherwise a signal ended ROS under a callback
+        raise

@@ -1,10 +1,7 @@
 """Publishes `grasp`, the pose of the nearest part in a bin. See docs/robots.md."""
 
-from contextlib import suppress
-
 import rclpy
 from geometry_msgs.msg import PoseStamped
-from rclpy.executors import ExternalShutdownException
 
 from instseg_ros.msg import Object3DArray
 
@@ -26,5 +23,8 @@ rclpy.init()
 node = rclpy.create_node("pick_parts")
 grasps = node.create_publisher(PoseStamped, "grasp", 1)
 node.create_subscription(Object3DArray, "yolactedge/objects", on_objects, 1)
-with suppress(KeyboardInterrupt, ExternalShutdownException):
+try:
     rclpy.spin(node)
+except (KeyboardInterrupt, Exception):
+    if rclpy.ok():  # otherwise a signal ended ROS under a callback
+        raise

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -86,6 +87,7 @@ def _until_signal() -> Iterator[None]:
         for number in _STOP_SIGNALS:  # launch can send a second one
             signal.signal(number, signal.SIG_IGN)
         signal.alarm(1)  # again, since an import or a finaliser can swallow the exception
+        sys.unraisablehook = lambda _: None  # which would print that as a traceback
         raise KeyboardInterrupt
 
     for number in (*_STOP_SIGNALS, signal.SIGALRM):

@@ -151,11 +151,13 @@ def test_the_examples(rig):
     grasps, commands = peer.listen(PoseStamped, "grasp"), peer.listen(Twist, "cmd_vel")
     depths = peer.listen(Image, "static_depth")
     with ExitStack() as stack:
+        processes = []
         for script in (ROOT / "examples").glob("*.py"):
             process = stack.enter_context(
                 subprocess.Popen([sys.executable, script, "--ros-args", "-r", "__ns:=/depth"])
             )
             stack.callback(process.terminate)
+            processes.append(process)
         peer.until(lambda: grasps and depths and commands and commands[-1].linear.x, lambda: rig.send(metres=1.8))
         assert grasps[-1].pose.position.z == pytest.approx(1.8)
         assert commands[-1].linear.x == pytest.approx(0.3)
@@ -169,6 +171,11 @@ def test_the_examples(rig):
         assert not to_depth(depth)[found.masks()[found.names.index("person")]].any()
         assert (to_depth(depth) == 1800).mean() > 0.5
         peer.until(lambda: commands[-1] == Twist())  # the camera has stopped
+        peer.until(lambda: commands[-1].linear.x, lambda: rig.send(metres=1.8))
+        for process in processes:
+            process.terminate()
+        assert [process.wait(15) for process in processes] == [0] * 3
+        peer.until(lambda: commands[-1] == Twist())
 
 
 def test_depth_from_an_earlier_lap_of_a_bag_is_not_paired(rig):

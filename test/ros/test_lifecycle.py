@@ -22,7 +22,7 @@ from instseg_ros.ros.images import to_message
 from instseg_ros.ros.messages import decode_instances
 from instseg_ros.srv import LoadModel, Segment
 from peer import is_balanced, node_with, running
-from support import tiny_model
+from support import run_python, tiny_model
 
 
 def test_a_manager_can_drive_it_and_swap_its_model(tiny_file, street, tmp_path):
@@ -96,6 +96,18 @@ def test_cameras_keep_their_own_state_and_none_starves(tuned, street, batching):
         assert len({each.instances[0].id for each in results["rear"]}) == 1
         assert peer.counts("front")["dropped"]
         peer.until(lambda: is_balanced(peer.counts("front")))
+
+
+def test_a_signal_that_lands_in_a_finaliser_is_clean():
+    done = run_python("""
+import signal
+from instseg_ros.ros.runtime import run_node, steady_timer
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+raise SystemExit(run_node("finalising", lambda node, _: steady_timer(node, 0.1, Finalised)))
+""")
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("stage", [None, "loading", "building"])
