@@ -54,14 +54,10 @@ def _match_categories(dataset: CocoDataset, class_names: Sequence[str]) -> dict[
 
 def _ground_truth(dataset: CocoDataset, source: Path) -> list[Record]:
     sizes = {str(image.id): (image.height, image.width) for image in dataset.images}
-    categories = {category.id for category in dataset.categories}
-    if len(sizes) < len(dataset.images):
-        raise InputError(f"{source} gives two images the same id")
+    dataset.check_ids(source)
     records = []
     for number, annotation in enumerate(dataset.annotations, 1):
         image = str(annotation.image_id)
-        if image not in sizes or annotation.category_id not in categories:
-            raise InputError(f"annotation {number} of {source} names an image or category that is not listed")
         try:
             mask = to_rle(annotation.segmentation, sizes[image])
         except InputError as error:

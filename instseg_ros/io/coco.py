@@ -49,6 +49,14 @@ class CocoFile(BaseModel, Generic[Annotation]):
     categories: list[CocoCategory]
     annotations: list[Annotation]
 
+    def check_ids(self, source: Path) -> None:
+        images, categories = {str(each.id) for each in self.images}, {each.id for each in self.categories}
+        if len(images) < len(self.images):
+            raise InputError(f"{source} gives two images the same id")
+        for number, annotation in enumerate(self.annotations, 1):
+            if str(annotation.image_id) not in images or annotation.category_id not in categories:
+                raise InputError(f"annotation {number} of {source} names an image or category that is not listed")
+
 
 CocoDataset = CocoFile[CocoAnnotation]
 

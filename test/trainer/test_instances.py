@@ -1,7 +1,9 @@
 import json
 
 import cv2
+import pytest
 
+from instseg_ros.core.errors import InputError
 from instseg_trainer.data.sources import open_sources
 from instseg_trainer.labelling.instances import label
 from support import iou
@@ -35,3 +37,7 @@ def test_true_boxes_are_kept(street, tmp_path):
     x1, y1, x2, y2 = kite.mask.box
     assert (kite.name, kite.crowd) == ("kite", False)
     assert 194 <= x1 < x2 <= 306 and 95 <= y1 < y2 <= 185
+
+    (tmp_path / "boxes.json").write_text(json.dumps(boxes | {"images": boxes["images"] * 2}))
+    with pytest.raises(InputError, match="two images the same id"):
+        label(tmp_path, tmp_path / "masks.json", tmp_path / "boxes.json")

@@ -8,6 +8,7 @@ With `--boxes`, the photos that the file lists keep its boxes, and DETR is not a
 
 from argparse import ArgumentParser
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +40,8 @@ class Labeller:
     def __init__(self) -> None:
         from transformers import Sam2Model
 
-        self.classes, self._detr = coco_classes(), Detr()
-        self._device = self._detr.device
+        self.classes, self._detr = coco_classes(), cache(Detr)
+        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         hub = "hf://facebook/sam2.1-hiera-tiny"
         files = [locate_weights(f"{hub}/{name}") for name in ("config.json", "model.safetensors")]
         self._sam: Any = Sam2Model.from_pretrained(files[0].parent, use_safetensors=True).eval()
@@ -56,7 +57,7 @@ class Labeller:
         squares = (torch.cat([resize(each, (_SAM_SIDE, _SAM_SIDE)) for each in pixels]) - mean) / spread
         with self._quickly():
             if None in known:
-                probabilities, boxes = self._detr(torch.cat([resize(each, _shape(photos[0])) for each in pixels]))
+                probabilities, boxes = self._detr()(torch.cat([resize(each, _shape(photos[0])) for each in pixels]))
             features = self._sam.get_image_embeddings(squares)
         for row, (bgr, found) in enumerate(zip(photos, known, strict=True)):
             if found is None:
@@ -94,16 +95,15 @@ def _batches(files: list[Path]) -> Iterator[dict[Path, Image]]:
 def _read_boxes(path: Path, folder: ImageFolder) -> dict[Path, list[Detection]]:
     """By photo. A crowd's score is 0."""
     dataset = parse_dataset(CocoFile[CocoBox], read_json(path), path)
-    names, images = {each.id: each.name for each in dataset.categories}, {each.id: each for each in dataset.images}
+    dataset.check_ids(path)
+    names, images = {each.id: each.name for each in dataset.categories}, {str(each.id): each for each in dataset.images}
     if unknown := set(names.values()) - set(coco_classes()):
         raise InputError(f"{path} has classes that COCO lacks, such as {min(unknown)!r}; use `instseg label` for those")
-    boxes: dict[int | str, list[Detection]] = {number: [] for number in images}
+    boxes: dict[str, list[Detection]] = {number: [] for number in images}
     for each in dataset.annotations:
-        if each.image_id not in images or each.category_id not in names:
-            raise InputError(f"{path} has a box whose image or category is not listed")
-        image, (x, y, width, height) = images[each.image_id], each.bbox
+        image, (x, y, width, height) = images[str(each.image_id)], each.bbox
         box = np.divide((x, y, x + width, y + height), (image.width, image.height) * 2).tolist()
-        boxes[image.id].append(Detection(names[each.category_id], float(not each.iscrowd), box))
+        boxes[str(image.id)].append(Detection(names[each.category_id], float(not each.iscrowd), box))
     return {folder.find(images[number].file_name): found for number, found in boxes.items()}
 
 
