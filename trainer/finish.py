@@ -21,7 +21,13 @@ _STEPS_TO_ADAPT, _STEPS_FROM_NOTHING = 400, 1500
 
 
 def add_flow(
-    trained: LoadedModel, start: LoadedModel, data: Prepared, videos: Sequence[Path], settings: Training, place: Place
+    trained: LoadedModel,
+    start: LoadedModel,
+    data: Prepared,
+    videos: Sequence[Path],
+    settings: Training,
+    place: Place,
+    scratch: Path,
 ) -> LoadedModel:
     """Flow weights depend on the trunk alone, so they are still there, and right, if that was frozen."""
     if not isinstance(trained.model, Yolact):
@@ -32,10 +38,8 @@ def add_flow(
     if not (steps := needed if settings.flow_steps < 0 else settings.flow_steps):
         return trained
     stills = [partial(_image, data, row) for row in _spread(data.training, 4 * steps)]
-    snippets = Snippets(
-        videos, trained.model.config.input_size, settings.seed + place.accelerator.process_index, stills
-    )
-    return fit_flow(trained, snippets, steps, settings.seed, place, start.model)
+    snippets = Snippets(videos, trained.model.config.input_size, stills)
+    return fit_flow(trained, snippets, steps, settings.seed, place, start.model, scratch)
 
 
 def add_calibration(trained: LoadedModel, data: Prepared) -> None:

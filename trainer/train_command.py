@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import shutil
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from pathlib import Path
@@ -71,10 +72,12 @@ def run(arguments: Namespace) -> None:
         data = prepare(store, (arguments.data, arguments.images), val, settings, bool(config.stuff_names))
         folder = trainer(start, data, settings, output, place)
         place.accelerator.wait_for_everyone()
-        trained = add_flow(load_model(folder.result), start, data, videos, settings, place)
+        flow_scratch = output / ".flow"
+        trained = add_flow(load_model(folder.result), start, data, videos, settings, place, flow_scratch)
         if place.leads:
             add_calibration(trained, data)
             trained.save(output / "model.safetensors", self_contained=False)
+            shutil.rmtree(flow_scratch, ignore_errors=True)
             _report(folder, data, isinstance(trained.model, Model))
     place.accelerator.end_training()
 

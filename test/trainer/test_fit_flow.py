@@ -26,10 +26,35 @@ def test_any_checkpoint_gains_propagation_and_nothing_else_changes(source, tiny_
     assert [stream(street[120]).keyframe for _ in range(2)] == [True, False]
 
 
+def test_a_stopped_fit_goes_on_to_the_same_weights(tiny_file, tmp_path, monkeypatch):
+    forward, steps, stop_at = fitting._FlowTask.forward, [], 8 + 6
+
+    def counted(task, batch):
+        steps.append(None)
+        if len(steps) == stop_at:
+            raise SystemExit
+        return forward(task, batch)
+
+    def fit(name):
+        command = ["fit-flow", str(sample_clip()), "--model", str(tiny_file), "--steps", "8"]
+        assert main([*command, "--output", str(tmp_path / name)]) == 0
+        return load_model(tmp_path / name).model.state_dict()
+
+    monkeypatch.setattr(fitting._FlowTask, "forward", counted)
+    monkeypatch.setattr(fitting, "_KEPT_SNIPPETS", 2)
+    whole = fit("whole.safetensors")
+    with pytest.raises(SystemExit):
+        fit("stopped.safetensors")
+    resumed = fit("stopped.safetensors")
+    assert len(steps) == stop_at + 4
+    assert all(torch.equal(resumed[name], tensor) for name, tensor in whole.items())
+    assert not list(tmp_path.glob(".*"))
+
+
 def test_training_lowers_the_loss(starter):
     place = Place.find()
     task = fitting._FlowTask(
-        person_only(starter, 160), fitting._untrained(256, 64), Snippets([sample_clip()], 160, 0), place
+        person_only(starter, 160), fitting._untrained(256, 64), Snippets([sample_clip()], 160), 0, place
     )
     pairs = list(islice(task.batches(0), 4))
     task.batches = lambda _: cycle(pairs)

@@ -1,5 +1,6 @@
 """`instseg fit-flow`."""
 
+import shutil
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -33,10 +34,9 @@ def run(arguments: Namespace) -> None:
     check_writable(arguments.output.parent)
     loaded = load_model(arguments.model, arguments.weights)
     place = Place.find()
-    snippets = Snippets(
-        arguments.inputs, loaded.model.config.input_size, arguments.seed + place.accelerator.process_index
-    )
-    fitted = fit_flow(loaded, snippets, arguments.steps, arguments.seed, place, loaded.model)
+    snippets = Snippets(arguments.inputs, loaded.model.config.input_size)
+    scratch = arguments.output.with_name(f".{arguments.output.name}.fitting")
+    fitted = fit_flow(loaded, snippets, arguments.steps, arguments.seed, place, loaded.model, scratch)
     if not place.leads:
         return
     fitted.save(arguments.output, self_contained=False)  # now, so that a failure below loses no fitting
@@ -46,4 +46,5 @@ def run(arguments: Namespace) -> None:
     kept = {key: limits for key, limits in loaded.calibration.items() if not key.startswith("propagator.")}
     fitted.calibration = measured | kept
     fitted.save(arguments.output, self_contained=False)
+    shutil.rmtree(scratch)
     print(f"wrote {arguments.output}; use it with model:={arguments.output}")

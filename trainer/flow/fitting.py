@@ -1,8 +1,10 @@
 """Fitting FeatFlowNet to a frozen YOLACT, with the model's own full inference as the teacher."""
 
 import copy
-from collections import deque
+import hashlib
 from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -12,6 +14,7 @@ from torch.optim import Optimizer
 
 from instseg_ros.core.errors import ModelError
 from instseg_ros.models.base import Network
+from instseg_ros.models.checkpoint import digest_tensors
 from instseg_ros.models.loading import LoadedModel
 from instseg_ros.models.yolact import FlowConfig, Yolact
 from instseg_ros.nn.flow import Features, MatchingPropagator
@@ -21,6 +24,7 @@ from instseg_ros.nn.stage import fold_batch_norms
 from ..frozen import freeze
 from ..loop import Place, Task, train
 from ..muon import muon_and_adam
+from ..run_folder import RunFolder
 from .losses import flow_losses
 from .snippets import SNIPPET_LENGTH, Snippets
 
@@ -32,9 +36,12 @@ _LEARNING_RATE = 5e-4
 
 
 def fit_flow(
-    loaded: LoadedModel, snippets: Snippets, steps: int, seed: int, place: Place, donor: Network
+    loaded: LoadedModel, snippets: Snippets, steps: int, seed: int, place: Place, donor: Network, scratch: Path
 ) -> LoadedModel:
-    """Return the model with new flow weights, starting from the `donor`'s if we fitted those. Nothing else changes."""
+    """Return the model with new flow weights, starting from the `donor`'s if we fitted those. Nothing else changes.
+
+    The same call goes on from what a killed one left in `scratch`, which the caller removes once the result is safe.
+    """
     model = loaded.model
     if not isinstance(model, Yolact):
         raise ModelError(f"flow can be fitted to YOLACT models only, and this one is {model.config.family}")
@@ -45,14 +52,21 @@ def fit_flow(
         # Beside a narrow model, the published width would cost as much as propagation saves.
         width = min(max(model.config.channels // 3, 16), FlowConfig().width)
         first = _untrained(model.config.channels, width)
-    propagator = train(_FlowTask(loaded, cast(MatchingPropagator, first), snippets, place), steps, seed, place)
-    fitted = copy.deepcopy(model)
-    # Rounded as it will be stored, so that the file gives what was measured.
-    fitted.propagator = cast(
-        MatchingPropagator, propagator.cpu().to(memory_format=torch.contiguous_format).half().float()
-    )
-    fitted.config = model.config.model_copy(update={"flow": FlowConfig(kind="matching", width=width)})
-    return LoadedModel(fitted.eval(), {}, loaded.backbone)
+    config = model.config.model_copy(update={"flow": FlowConfig(kind="matching", width=width)})
+
+    def export(propagator: nn.Module) -> LoadedModel:
+        """Rounded as it will be stored, so that the file gives what was measured."""
+        fitted, rounded = copy.deepcopy(model), copy.deepcopy(propagator).cpu().half().float()
+        fitted.propagator = cast(MatchingPropagator, rounded.to(memory_format=torch.contiguous_format))
+        fitted.config = config
+        return LoadedModel(fitted.eval(), {}, loaded.backbone)
+
+    identity = [digest_tensors(each.state_dict()) for each in (model, first)], config, snippets.identity, steps, seed
+    folder = RunFolder(scratch / hashlib.sha256(repr(identity).encode()).hexdigest()[:16], {}, export)
+    task = _FlowTask(loaded, cast(MatchingPropagator, first), snippets, seed, place)
+    propagator = train(task, steps, seed, place, folder)
+    place.accelerator.wait_for_everyone()
+    return export(propagator)
 
 
 def has_fitted_flow(model: Network) -> bool:
@@ -62,9 +76,12 @@ def has_fitted_flow(model: Network) -> bool:
 class _FlowTask(Task[Pairs]):
     network: MatchingPropagator
 
-    def __init__(self, loaded: LoadedModel, propagator: MatchingPropagator, snippets: Snippets, place: Place) -> None:
+    def __init__(
+        self, loaded: LoadedModel, propagator: MatchingPropagator, snippets: Snippets, seed: int, place: Place
+    ) -> None:
         super().__init__()
         self.network, self._snippets, self._place = propagator.requires_grad_(True), snippets, place
+        self._seed = seed, place.accelerator.process_index
         size = loaded.model.config.input_size
         self._trunk = freeze(loaded, Yolact.full_trunk, (size, size), place)
         self.teacher = copy.deepcopy(cast(Yolact, loaded.model))
@@ -76,22 +93,29 @@ class _FlowTask(Task[Pairs]):
 
     def batches(self, first_step: int) -> Iterator[Pairs]:
         """Each snippet's features serve many pairs."""
-        random = self._snippets.random
-        kept: deque[tuple[Tensor, ...]] = deque(maxlen=_KEPT_SNIPPETS)
-        while True:
-            kept.append(self._trunk(torch.from_numpy(np.stack(self._snippets.draw()))))
-            for _ in range(_STEPS_PER_SNIPPET):
-                picks = [(kept[random.integers(len(kept))], random.permutation(SNIPPET_LENGTH)) for _ in range(_BATCH)]
-                key, current = (
-                    [
-                        torch.cat([snippet[level][order[role], None] for snippet, order in picks]).contiguous(
-                            memory_format=torch.channels_last
-                        )
-                        for level in range(3)
-                    ]
-                    for role in range(2)
-                )
-                yield key, current
+        kept: dict[int, tuple[Tensor, ...]] = {}
+
+        def features(number: int) -> tuple[Tensor, ...]:
+            if number not in kept:
+                frames = self._snippets.draw(np.random.default_rng([*self._seed, number, 0]))
+                kept[number] = self._trunk(torch.from_numpy(np.stack(frames)))
+            return kept[number]
+
+        for step in count(first_step):
+            random, newest = np.random.default_rng([*self._seed, step, 1]), step // _STEPS_PER_SNIPPET
+            kept.pop(newest - _KEPT_SNIPPETS, None)
+            numbers = random.integers(max(newest + 1 - _KEPT_SNIPPETS, 0), newest + 1, _BATCH).tolist()
+            picks = [(features(number), random.permutation(SNIPPET_LENGTH)) for number in numbers]
+            key, current = (
+                [
+                    torch.cat([snippet[level][order[role], None] for snippet, order in picks]).contiguous(
+                        memory_format=torch.channels_last
+                    )
+                    for level in range(3)
+                ]
+                for role in range(2)
+            )
+            yield key, current
 
     def forward(self, batch: Pairs) -> dict[str, Tensor]:
         key, current = batch

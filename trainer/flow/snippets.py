@@ -16,9 +16,7 @@ _STILL_SHARE = 0.3  # when there is video too: stills add variety, but only vide
 
 
 class Snippets:
-    def __init__(
-        self, inputs: Sequence[Path], size: int, seed: int, stills: Sequence[Callable[[], Image]] = ()
-    ) -> None:
+    def __init__(self, inputs: Sequence[Path], size: int, stills: Sequence[Callable[[], Image]] = ()) -> None:
         """`stills` reads images to use beside those in `inputs`."""
         files = find_files(inputs, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
         self.videos = [Video.open(file) for file in files if is_video(file)]
@@ -27,13 +25,12 @@ class Snippets:
             *(partial(read_image, file) for file in files if not is_video(file)),
         ]
         self._size = size
-        self.random = np.random.default_rng(seed)
+        self.identity = len(stills), [(str(file.resolve()), file.stat().st_size) for file in files]
 
-    def draw(self) -> list[Image]:
+    def draw(self, random: np.random.Generator) -> list[Image]:
         """Consecutive square frames, as a camera that drifts over the footage would see them."""
-        random = self.random
         if self.videos and not (self.stills and random.random() < _STILL_SHARE):
-            frames, drift = self._from_video(), float(random.choice([0, 0.008]))
+            frames, drift = self._from_video(random), float(random.choice([0, 0.008]))
         else:
             frames, drift = [self.stills[random.integers(len(self.stills))]()] * SNIPPET_LENGTH, 0.012
         zoom = random.uniform(0.65, 1, 2) if random.random() < 0.7 else np.ones(2)
@@ -44,9 +41,9 @@ class Snippets:
         gain = random.uniform(0.75, 1.25)
         return [self._view(frame, corners + velocity * time, gain) for time, frame in enumerate(frames, -2)]
 
-    def _from_video(self) -> list[Image]:
-        video = self.videos[self.random.integers(len(self.videos))]
-        start = int(self.random.integers(max(video.length - SNIPPET_LENGTH, 0) + 1))
+    def _from_video(self, random: np.random.Generator) -> list[Image]:
+        video = self.videos[random.integers(len(self.videos))]
+        start = int(random.integers(max(video.length - SNIPPET_LENGTH, 0) + 1))
         # A container can overstate its length, leaving nothing at `start`.
         frames = list(islice(video.frames(start), SNIPPET_LENGTH)) or list(islice(video.frames(), SNIPPET_LENGTH))
         return frames + frames[-1:] * (SNIPPET_LENGTH - len(frames))
