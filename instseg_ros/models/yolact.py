@@ -18,9 +18,9 @@ from instseg_ros.nn.stage import Stage, on_device
 from instseg_ros.nn.yolact_heads import MIN_SCORED_INPUT, PROTONET_REACH, PredictionHead, mask_scorer, protonet
 from instseg_ros.ops.anchoring import ANCHORS, MAX_CHANGE, anchored_scores, make_anchors
 from instseg_ros.ops.boxes import decode_boxes, grid_priors
-from instseg_ros.ops.masks import combine_prototypes
+from instseg_ros.ops.masks import combine_prototypes, level_grid
 from instseg_ros.ops.nms import NmsMethod, Suppression, best_first, fast_nms, select_boxes, vote
-from instseg_ros.ops.regions import apply_in_regions, covering_regions
+from instseg_ros.ops.regions import apply_near_boxes
 from instseg_ros.ops.warp import resize
 
 _CANDIDATES = 1000  # over all classes, for any NMS but the fast one
@@ -159,9 +159,8 @@ class Yolact(Model):
         return self.backbone.shallow(self.normalise(image))
 
     def _heads(self, features: Features) -> Tensors:
-        p3 = self.fpn.smooth(3, features.merged3)
-        levels = [p3, *self.fpn.coarse_levels(features.merged4, features.merged5)]
-        return p3.permute(0, 2, 3, 1), *self.prediction_layers[0](levels)
+        levels = self.fpn.levels(*features)
+        return levels[0].permute(0, 2, 3, 1), *self.prediction_layers[0](levels)
 
     def step(self, stages: Stages, images: Tensor, memory: Tensors, lazy: bool) -> tuple[Tensors, Tensors]:
         if memory:
@@ -194,11 +193,8 @@ class Yolact(Model):
 
     def _prototypes_under(self, boxes: Tensor, p3: Tensor, stages: Stages) -> Tensor:
         """The protonet is a third of the network, and masks read it only inside their boxes."""
-        rows, columns, _ = p3.shape
-        prototypes = p3.new_zeros(2 * rows, 2 * columns, self.config.prototypes)
-        regions = covering_regions(boxes, rows, columns, PROTONET_REACH + (self.config.crop_padding + 1) / 2)
-        apply_in_regions(lambda crop: stages["prototypes"](crop)[0], p3, regions, PROTONET_REACH, prototypes)
-        return prototypes
+        blank, margin = p3.new_zeros(2 * len(p3), 2 * p3.shape[1], self.config.prototypes), self.config.crop_padding + 1
+        return apply_near_boxes(lambda crop: stages["prototypes"](crop)[0], p3, boxes, PROTONET_REACH, margin, blank)
 
     def _detect(
         self, offsets: Tensor, logits: Tensor, coefficients: Tensor, lead: Tensor, priors: Tensor, query: Query
@@ -265,7 +261,7 @@ def priors_for(config: YolactConfig, height: int, width: int, device: torch.devi
         roots = torch.tensor(config.prior_ratios).sqrt()
         widths, heights = octaves * roots, octaves * roots if config.square_priors else octaves / roots
         sizes = torch.stack((widths / width, heights / height), 2).flatten(0, 1)
-        levels.append(grid_priors(-(-height >> level), -(-width >> level), sizes))
+        levels.append(grid_priors(*level_grid((height, width), level), sizes))
     return torch.cat(levels).to(device)
 
 

@@ -33,6 +33,10 @@ class FeaturePyramid(nn.Module):
     def smooth(self, level: int, merged: Tensor) -> Tensor:
         return self.pred_layers[5 - level](merged).relu_()
 
+    def levels(self, merged3: Tensor, merged4: Tensor, merged5: Tensor) -> list[Tensor]:
+        """P3 to P7."""
+        return [self.smooth(3, merged3), *self.coarse_levels(merged4, merged5)]
+
     def coarse_levels(self, merged4: Tensor, merged5: Tensor) -> list[Tensor]:
         """P4 to P7."""
         levels = [self.smooth(4, merged4), self.smooth(5, merged5)]
@@ -52,7 +56,7 @@ class StarterPyramid(FeaturePyramid):
         """P3 to P5, and then that layer's output for P3 to P7."""
         merged5 = self.lateral(5, c5)
         merged4 = merge(self.lateral(4, c4), merged5)
-        levels = [self.smooth(3, merge(self.lateral(3, c3), merged4)), *self.coarse_levels(merged4, merged5)]
+        levels = self.levels(merge(self.lateral(3, c3), merged4), merged4, merged5)
         return [*levels[:3], *(self.upfeature(level).relu_() for level in levels)]
 
 

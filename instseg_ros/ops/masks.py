@@ -12,9 +12,15 @@ from instseg_ros.core.framing import WHOLE, Extent, Size, Span
 from instseg_ros.core.instances import MaskCrop
 
 
+def level_grid(size: Size, level: int) -> Size:
+    """The cells of an input's pyramid level, whose stride is 2 ** `level`."""
+    return -(-size[0] >> level), -(-size[1] >> level)
+
+
 def mask_grid(size: Size) -> Size:
     """The cells of an input's soft masks: two a side for each of P3's."""
-    return 2 * -(-size[0] // 8), 2 * -(-size[1] // 8)
+    rows, columns = level_grid(size, 3)
+    return 2 * rows, 2 * columns
 
 
 def combine_prototypes(prototypes: Tensor, coefficients: Tensor, boxes: Tensor, padding: float) -> Tensor:

@@ -20,7 +20,7 @@ from instseg_ros.models.finishing import FinishingModel
 from instseg_ros.nn.stage import Stage
 from instseg_ros.ops.boxes import relative
 from instseg_ros.ops.nms import Suppression, best_pairs, select_boxes
-from instseg_ros.ops.regions import apply_in_regions, covering_regions
+from instseg_ros.ops.regions import apply_near_boxes
 
 from .classes import HOW_TO_NAME, numbered_classes
 from .cutting import MARGIN, cut_at_boxes, cut_near_boxes
@@ -147,10 +147,8 @@ class YoloSeg(ImportedModel, FinishingModel):
         if not (self._protonet and lazy_stages):
             return planes
         (rows, columns, _), reach, scale = planes.shape, self._protonet.reach, self._protonet.scale
-        prototypes = planes.new_zeros(scale * rows, scale * columns, count)
-        regions = covering_regions(boxes, rows, columns, reach + MARGIN / scale)
-        apply_in_regions(lambda crop: lazy_stages["prototypes"](crop)[0], planes, regions, reach, prototypes)
-        return prototypes
+        blank = planes.new_zeros(scale * rows, scale * columns, count)
+        return apply_near_boxes(lambda crop: lazy_stages["prototypes"](crop)[0], planes, boxes, reach, MARGIN, blank)
 
     def finish(self, instances: Instances) -> Instances:
         return cut_at_boxes(instances)

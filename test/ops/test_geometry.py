@@ -12,7 +12,7 @@ from instseg_ros.ops.boxes import decode_boxes, encode_boxes, generalised_iou, p
 from instseg_ros.ops.masks import combine_prototypes, upsample_masks
 from instseg_ros.ops.nms import fast_nms, vote
 from instseg_ros.ops.packing import mask_windows, pack_masks
-from instseg_ros.ops.regions import apply_in_regions, covering_regions
+from instseg_ros.ops.regions import apply_near_boxes
 from instseg_ros.ops.warp import cell_size, resize, warp
 from support import iou
 
@@ -96,12 +96,14 @@ def test_regions_give_what_the_whole_map_gives(seed):
     torch.manual_seed(seed)
     network, features, boxes = protonet(8, 4), 50 * torch.randn(45, 61, 8), random_boxes(seed % 5, 0.2)
 
+    sizes = []
+
     def run(crop):
+        sizes.append(crop.numel())
         return network(crop.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
-    sparse, regions = torch.zeros(90, 122, 4), covering_regions(boxes, 45, 61, PROTONET_REACH + 1)
-    apply_in_regions(run, features, regions, PROTONET_REACH, sparse)
-    assert sum(features[region].numel() for region in regions) < features.numel()
+    sparse = apply_near_boxes(run, features, boxes, PROTONET_REACH, 2, torch.zeros(90, 122, 4))
+    assert sum(sizes) < features.numel()
     masks = [combine_prototypes(each, torch.ones(len(boxes), 4), boxes, 1) for each in (sparse, run(features[None])[0])]
     torch.testing.assert_close(*masks)
 

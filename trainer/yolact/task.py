@@ -1,5 +1,6 @@
 """YOLACT's part in the training loop."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,7 @@ from instseg_ros.models.loading import LoadedModel
 from instseg_ros.models.yolact import Yolact, priors_for
 from instseg_ros.nn.units import by_cell
 from instseg_ros.ops.losses import Sums, Targets, each_view
+from instseg_ros.ops.masks import level_grid
 
 from ..echo import Echo, Ticket
 from ..frozen import Features, freeze, one_view
@@ -89,8 +91,8 @@ class YolactTask(Task[Batch]):
             is_fixed_norm = name.startswith("backbone.") and parameter.ndim == 1 and not relearns
             parameter.requires_grad_(not (name.startswith((*prefixes, "propagator.")) or is_fixed_norm))
         model.train().backbone.train(relearns)
-        self._cells = tuple(-(-side // 8) for side in views.size)
-        counts = [-(-views.size[0] >> level) * -(-views.size[1] >> level) for level in range(3, 8)]
+        self._cells = level_grid(views.size, 3)
+        counts = [math.prod(level_grid(views.size, level)) for level in range(3, 8)]
         self._strides = (2.0 ** torch.arange(3, 8)).repeat_interleave(torch.tensor(counts))  # of each cell
         limit = recipe.window if place.device.type == "cpu" else None
         self._window = tuple(min(cells, limit or cells) for cells in self._cells)
@@ -200,7 +202,7 @@ class YolactTask(Task[Batch]):
         if self._plan.freeze != "trunk":
             level3, *coarse = model.laterals(level3, *coarse)
         merged3 = level3 + windows(F.interpolate(coarse[0], self._cells, mode="bilinear").split(1))
-        return [model.fpn.smooth(3, merged3), *model.fpn.coarse_levels(*coarse)]
+        return model.fpn.levels(merged3, *coarse)
 
     def _drop_channels(self, features: Tensor) -> Tensor:
         """Drawn for the whole batch, so that the number of processes changes nothing."""

@@ -47,7 +47,7 @@ def levels_and_advice(teacher: Yolact, image: Tensor) -> Features:
     """C3 to C5 come first, for a student on the same backbone."""
     backbone_levels = teacher.backbone_levels(image)
     lateral3, *coarse = teacher.laterals(*backbone_levels)
-    levels = [teacher.fpn.smooth(3, merge(lateral3, coarse[0])), *teacher.fpn.coarse_levels(*coarse)]
+    levels = teacher.fpn.levels(merge(lateral3, coarse[0]), *coarse)
     head = teacher.prediction_layers[0].get_submodule
     hidden = list(map(head("upfeature"), levels))
     predictions = *map(head("conf_layer"), hidden), *map(head("mask_layer"), hidden)
