@@ -2,3 +2,4 @@
 /**:
   ros__parameters:
     model: solov2
+    keyframe_interval: 1  # this family has no propagation

@@ -2,3 +2,4 @@
 /**:
   ros__parameters:
     model: upsnet
+    keyframe_interval: 1  # this family has no propagation
