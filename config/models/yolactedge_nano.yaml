@@ -5,5 +5,5 @@ backbone: resnet50
 channels: 96
 prior_ratios: [1]
 prior_scales: [32, 64, 128, 256, 384]
-input_size: 422
-short_side: 294
+input_size: 390
+short_side: 262
